@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,16 @@ settings.load_profile("quick")
 
 # No test may reach a real account, whatever the developer's shell holds.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy")
-for name in ("GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN"):
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+os.environ.update(AWS_ENDPOINT_URL="http://127.0.0.1:9", AWS_DEFAULT_REGION="us-east-1")
+for name in (
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
+    "GH_ENTERPRISE_TOKEN",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+):
     os.environ.pop(name, None)
 
 
@@ -38,6 +48,33 @@ def octokit_dir(require):
     folder = TOOLS / "openapi/node_modules/@octokit"
     require(folder.exists(), "GitHub's OpenAPI descriptions")
     return folder
+
+
+@pytest.fixture(scope="session")
+def program(require):
+    """`program(name)` is the path of actionlint, promtool, chromium or the like."""
+
+    def find(name):
+        found = shutil.which(name, path=f"{TOOLS / 'checkers/bin'}{os.pathsep}{os.environ['PATH']}")
+        require(found, name)
+        return found
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def playwright_test_dir(require):
+    folder = TOOLS / "playwright/node_modules"
+    require((folder / "@playwright/test").exists(), "@playwright/test")
+    return folder
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    from tests.support.aws import running_aws
+
+    with running_aws(monkeypatch) as running:
+        yield running
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.controller.archive import Archive
 from runyard.controller.loop import Controller
+from runyard.core.commands import Command, Reply
 from runyard.core.reasons import Problem, Reason
 from runyard.github.client import GitHub
 from runyard.github.credentials import find_credential
@@ -27,8 +28,9 @@ from runyard.github.errors import GitHubError
 from runyard.github.preflight import preflight
 from runyard.github.webhooks import read_secret
 from runyard.host.errors import HostError
+from runyard.insight.jobs import JobView, asked_about
 from runyard.insight.log import announce
-from runyard.insight.state import State, fleet_state
+from runyard.insight.state import MOST_WAITING_LISTED, State, fleet_state
 from runyard.insight.wording import explain_problem
 from runyard.store.database import Database, StoreError
 from runyard.store.history import History
@@ -50,6 +52,7 @@ class Daemon:
     hosts: Hosts
     machine: Machine | None
     archive: Archive
+    database: Database
     history: History
     credential_source: str
     webhook_secret: bytes | None
@@ -57,9 +60,21 @@ class Daemon:
     listener: socket.socket
     url: str
 
-    def state(self) -> State:
+    def state(self, listed: int = MOST_WAITING_LISTED) -> State:
         controller = self.controller
-        return fleet_state(controller.fleet, controller.clock.now(), controller.store_problem)
+        return fleet_state(controller.fleet, controller.clock.now(), controller.store_problem, listed)
+
+    async def look(self, listed: int = MOST_WAITING_LISTED) -> State:
+        return self.state(listed)
+
+    async def live_jobs(self, text: str) -> tuple[list[JobView], int]:
+        return asked_about(self.controller.fleet, text, MOST_WAITING_LISTED)
+
+    async def command(self, command: Command) -> Reply:
+        return await self.controller.command(command)
+
+    async def catch_up(self) -> None:
+        await self.archive.flush()
 
     def apply(self, settings: Settings) -> None:
         if self.machine:
@@ -116,6 +131,7 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         hosts,
         machine,
         archive,
+        database,
         history,
         credential.source,
         secret,

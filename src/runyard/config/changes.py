@@ -21,6 +21,9 @@ FIXED_AT_START = {
     "host.env": ("host.env",),
     "host.in_process": ("host.in_process",),
     "agents.listen": ("agents.listen",),
+    "aws.stack": ("aws.stack",),
+    "aws.controller": ("aws.serverless",),
+    "pools.NAME.region": ("aws.region",),
     "store.keep_days": ("keep_history_days",),
 }
 

@@ -13,11 +13,13 @@ from runyard.config.fields import Context
 from runyard.config.locate import find_config_file, read_document
 from runyard.config.messages import describe, dotted
 from runyard.config.policy import policy_of, rule_errors
+from runyard.config.pool_tables import aws_settings, pool_errors
 from runyard.config.schema import DEFAULT_GITHUB_URL, ConfigFile, HostTable
 from runyard.config.settings import (
     AdmissionSettings,
     AgentsSettings,
     AppSettings,
+    Costs,
     GitHubSettings,
     HostSettings,
     Settings,
@@ -39,6 +41,7 @@ def load_settings(file: Path | None, extra_repos: Sequence[str] = ()) -> Setting
         errors += map(describe, invalid.errors())
     errors += _lane_errors(_table(document, "host", "lanes"))
     errors += rule_errors(_table(document, "rules"))
+    errors += ((dotted(key), error) for key, error in pool_errors(_table(document, "pools")))
     repos = []
     for text in extra_repos:
         try:
@@ -98,6 +101,8 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
         ),
         keep_history_days=config.store.keep_days,
         agents=AgentsSettings(config.agents.listen, config.agents.address),
+        aws=aws_settings(config.aws, config.pools),
+        costs=Costs(**config.costs.model_dump()),
     )
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from runyard.config.messages import dotted
+from runyard.config.pool_tables import pool_spec
 from runyard.config.schema import ConfigFile
 from runyard.core.jobs import owner_of
 from runyard.core.policy import Policy
+from runyard.core.pools import Reruns
 from runyard.core.rules import Autoscale, Rule, Tiers
 
 
@@ -31,6 +33,8 @@ def policy_of(config: ConfigFile, extra_repos: list[str]) -> Policy:
         tiers=Tiers(**_frozen(config.tiers.model_dump(exclude={"order"}))),
         autoscale=Autoscale(**config.autoscale.model_dump()),
         rules=tuple(Rule(name, **_frozen(rule.model_dump())) for name, rule in config.rules.items()),
+        pools=tuple(pool_spec(name, pool) for name, pool in config.pools.items()),
+        reruns=Reruns(**config.reruns.model_dump()),
     )
 
 

@@ -13,7 +13,8 @@ _AUTOSCALE = Autoscale()
 
 class TiersTable(Table):
     order: Annotated[list[Name], AfterValidator(distinct)] = Field(
-        default=[], description="Host names, the most preferred first. Others follow, by name."
+        default=[],
+        description="Host names, the most preferred first. Others follow, by name, and then pools.",
     )
     mode: ModeName = Field(
         default=_TIERS.mode,
@@ -98,4 +99,4 @@ class RuleTable(Table):
     max_per_repo: int | None = Field(
         default=None, ge=1, description="Such a job waits while its repository holds this many slots."
     )
-    hosts: list[Name] = Field(default=[], description="These jobs run on these hosts only.")
+    hosts: list[Name] = Field(default=[], description="These jobs run on these hosts or pools only.")

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from runyard.config.schema import Key, keys
 from runyard.config.settings import Address
+from runyard.core.pools import Growth, Market
 from runyard.core.rules import Mode
 
 _TYPE_NAMES = {
@@ -48,6 +49,8 @@ def _type_name(annotation: Any) -> str:
     origin = get_origin(annotation)
     if origin in (Annotated, Union, UnionType):
         return _type_name(get_args(annotation)[0])
+    if origin is Literal or annotation in (Market, Growth):
+        return _TYPE_NAMES[str]
     return _TYPE_NAMES[origin or annotation]
 
 

@@ -29,10 +29,12 @@ from runyard.config.fields import (
     on_github,
 )
 from runyard.config.policy_tables import AutoscaleTable, RuleTable, TiersTable
-from runyard.config.settings import Address
+from runyard.config.pool_tables import AwsTable, PoolName, PoolTable, RerunsTable
+from runyard.config.settings import Address, Costs
 from runyard.core.rules import Mode
 
 DEFAULT_GITHUB_URL = "https://github.com"
+_COSTS = Costs()
 ANY_NAME = "NAME"  # in a path: a key that the user chooses
 
 
@@ -164,6 +166,18 @@ class StoreTable(Table):
     keep_days: int = Field(default=90, ge=1, le=36500, description="How many days of history to keep.")
 
 
+class CostsTable(Table):
+    host_hourly_usd: dict[Name, Annotated[float, Field(ge=0)]] = Field(
+        default={}, description="What each of your own hosts costs to keep for an hour, by name."
+    )
+    hosted_linux_minute_usd: float = Field(
+        default=_COSTS.hosted_linux_minute_usd, ge=0, description="GitHub's price for a hosted Linux minute."
+    )
+    hosted_macos_minute_usd: float = Field(
+        default=_COSTS.hosted_macos_minute_usd, ge=0, description="GitHub's price for a hosted macOS minute."
+    )
+
+
 class ConfigFile(Table):
     state_dir: FilePath = Field(
         default_factory=locate.default_state_dir,
@@ -189,6 +203,14 @@ class ConfigFile(Table):
     rules: dict[Name, RuleTable] = Field(
         default={}, description="How some jobs are given slots. A rule selects by `repos`, `labels` or both."
     )
+    pools: dict[PoolName, PoolTable] = Field(
+        default={}, description="EC2 instances that take what your own hosts cannot, and scale to zero."
+    )
+    aws: AwsTable = Field(default_factory=AwsTable, description="The stack that the pools run in.")
+    reruns: RerunsTable = Field(
+        default_factory=RerunsTable, description="Running a job again when its runner is lost."
+    )
+    costs: CostsTable = Field(default_factory=CostsTable, description="Prices, for the dashboard's bill.")
     store: StoreTable = Field(default_factory=StoreTable, description="The history of jobs and runners.")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from runyard.config.hours import Window
 from runyard.core.hosts import HostSpec
 from runyard.core.policy import Policy
+from runyard.core.pools import PoolSpec
 from runyard.core.rules import Mode
 
 
@@ -55,6 +56,33 @@ class AgentsSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class PoolSettings:
+    """What AWS must know of a pool. What the planner must know is in `spec`."""
+
+    spec: PoolSpec
+    instance_types: tuple[str, ...]
+    subnets: tuple[str, ...]  # none: those of the default VPC
+    image: str | None  # None: the newest Amazon Linux 2023
+    disk_gb: int
+    setup_script: Path | None
+
+
+@dataclass(frozen=True, slots=True)
+class AwsSettings:
+    stack: str = "runyard"
+    serverless: bool = False  # the controller is the stack's Lambda
+    region: str | None = None  # None: that of the AWS profile
+    pools: tuple[PoolSettings, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    host_hourly_usd: Mapping[str, float] = field(default_factory=dict)
+    hosted_linux_minute_usd: float = 0.006
+    hosted_macos_minute_usd: float = 0.062
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     file: Path | None  # None when there is no config file
     state_dir: Path
@@ -64,3 +92,5 @@ class Settings:
     host: HostSettings
     keep_history_days: int
     agents: AgentsSettings = AgentsSettings()
+    aws: AwsSettings = AwsSettings()
+    costs: Costs = field(default_factory=Costs)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from runyard.admission import HOST
 from runyard.config.settings import Address
+from runyard.core.pools import is_instance_id
 from runyard.core.rules import Mode
 
 MAX_NAME_LENGTH = 32  # GitHub allows a runner's name 64 characters, and a host's is only a part of it
@@ -86,6 +87,8 @@ def name(text: str) -> str:
             f"{text!r} is not a usable name; use up to {MAX_NAME_LENGTH} letters, digits, '-', '_' and '.', "
             "starting with a letter or digit"
         )
+    if is_instance_id(lowered):
+        raise ValueError(f"{text!r} has the form of an EC2 instance's id, which is kept for pools")
     return lowered
 
 

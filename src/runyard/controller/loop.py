@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
@@ -13,8 +13,9 @@ import structlog
 
 from runyard.controller.archive import Archive
 from runyard.controller.clock import Clock
-from runyard.controller.ports import Announce, GitHubPort, SendOrders
+from runyard.controller.ports import Announce, CloudPort, GitHubPort, SendOrders
 from runyard.core.calls import Call, Deregister
+from runyard.core.cloud import CloudCall, CloudFailed
 from runyard.core.commands import Command, Reply
 from runyard.core.facts import (
     AdmissionsStored,
@@ -59,6 +60,7 @@ class Controller:
         github: GitHubPort,
         archive: Archive,
         announce: Announce,
+        cloud: CloudPort | None = None,
     ) -> None:
         self.clock = Clock()
         self.leading = asyncio.Event()
@@ -68,6 +70,7 @@ class Controller:
         self._holder = holder
         self._writer = writer
         self._github = github
+        self._cloud = cloud
         self._archive = archive
         archive.on_stored = self._stored
         self._announce = announce
@@ -221,9 +224,9 @@ class Controller:
             if late and isinstance(call, Deregister):
                 self.observe(CallFailed(call, Problem(Reason.STORE_UNWRITABLE, "the store was too slow")))
                 continue
-            task = asyncio.create_task(self._perform(call))
-            self._calls.add(task)
-            task.add_done_callback(self._calls.discard)
+            self._set_off(self._perform(call))
+        for cloud_call in outcome.cloud_calls:
+            self._set_off(self._perform_in_cloud(cloud_call))
         for number, reply in outcome.replies.items():
             if (waiter := self._replies.get(number)) and not waiter.done():
                 waiter.set_result(reply)
@@ -237,6 +240,18 @@ class Controller:
         for entry in entries:
             if isinstance(entry, AdmissionRecord):
                 self.observe(AdmissionsStored(entry.host, frozenset((entry.admission.id,))))
+
+    def _set_off(self, call: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(call)
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+
+    async def _perform_in_cloud(self, call: CloudCall) -> None:
+        if self._cloud is None:
+            problem = Problem(Reason.CLOUD_REFUSED, "runyard was started with no pool; restart it")
+            self.observe(CloudFailed(call, problem))
+        else:
+            self.observe(await self._cloud.perform(call))
 
     async def _perform(self, call: Call) -> None:
         self.observe(*await self._github.perform(call))

@@ -1,9 +1,10 @@
-"""What a plan can ask for. Calls go to GitHub; the rest change our own books, or a host's orders."""
+"""What a plan can ask for. Calls go to GitHub or the cloud; the rest change our books, or a host's orders."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from runyard.core.calls import Call
+from runyard.core.cloud import EndInstance, ListInstances, StartInstances
 from runyard.core.model import Stance
 from runyard.core.reasons import Reason
 from runyard.core.timers import Timer
@@ -91,7 +92,30 @@ class Look:
     reason: ClassVar[Reason] = Reason.REMOVING
 
 
-Action = Call | Assign | Retire | Verify | Abandon | Expect | Tend | Shift | Grow | Shrink | Look
+@value
+class Launch:
+    call: StartInstances
+    reason: Reason
+
+
+@value
+class Dismiss:
+    """The first step of ending an instance: it is given no more jobs, and its idle runners are removed."""
+
+    instance_id: str
+    reason: Reason
+
+
+@value
+class Inquire:
+    """Ask GitHub what has become of the runners of an instance that has gone silent."""
+
+    instance_id: str
+    reason: ClassVar[Reason] = Reason.CHECK_RUNNERS
+
+
+PoolAction = Launch | Dismiss | Inquire | EndInstance | ListInstances
+Action = Call | Assign | Retire | Verify | Abandon | Expect | Tend | Shift | Grow | Shrink | Look | PoolAction
 
 
 @dataclass(slots=True)

@@ -89,5 +89,24 @@ class IssueToken:
     reason: ClassVar[Reason] = Reason.ADD_RUNNER
 
 
-Read = ListRuns | ListJobs | ListRunners | ListRepos | ListPackages | ListAnnotations | IssueToken
+@value
+class ReadEnding:
+    """How a run ended, if it has."""
+
+    scope: str
+    run_id: int
+    reason: ClassVar[Reason] = Reason.EXPLAIN_FAILURE
+
+
+@value
+class Rerun:
+    """A run's failed jobs. Scheduled as a read is, and never repeated without reading the run again."""
+
+    scope: str
+    run_id: int
+    reason: ClassVar[Reason] = Reason.RERUN
+
+
+_Listing = ListRuns | ListJobs | ListRunners | ListRepos | ListPackages | ListAnnotations
+Read = _Listing | IssueToken | ReadEnding | Rerun
 Call = Register | Deregister | Read

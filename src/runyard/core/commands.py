@@ -47,7 +47,36 @@ class Migrate:
     undo: bool = False
 
 
-Command = DrainHost | ResumeHost | RemoveHost | AddRunner | TendRunner | Migrate
+@value
+class WakePool:
+    """Have this many instances for a while, work or no work. It also lifts a pause after failed boots."""
+
+    pool: str  # empty: the only one
+    count: int
+
+
+@value
+class SleepPool:
+    """Retire each instance. The next job wakes the pool."""
+
+    pool: str  # empty: all of them
+    force: bool = False
+
+
+@value
+class RetireInstance:
+    """It takes no more jobs, and ends once those that it has are over. `force` ends it, and them, at once."""
+
+    instance_id: str
+    force: bool = False
+
+
+PoolCommand = WakePool | SleepPool | RetireInstance
+Command = DrainHost | ResumeHost | RemoveHost | AddRunner | TendRunner | Migrate | PoolCommand
+
+
+class Refused(Exception):
+    """Raised while a command is recorded. Its text is the reply."""
 
 
 @value

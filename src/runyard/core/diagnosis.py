@@ -67,10 +67,12 @@ def _none_fits(fleet: Fleet, demand: Demand, runners: list[Standing]) -> Cause:
 
     single_use = fleet.takes_single_use(job.repo)
     allowed = fleet.policy.terms(job.repo, job.labels).hosts
-    hosts = [host for host in fleet.tiers if allowed is None or host.name in allowed]
-    if unheard := next((host for host in hosts if host.report is None), None):
+    hosts = [host for host in fleet.tiers if allowed is None or host.known_as in allowed]
+    if unheard := next((host for host in hosts if host.report is None and not host.instance), None):
         return Cause(Reason.HOST_DOWN, "its labels are unknown", unheard.name, confidence=Confidence.LOW)
     offers = [(host.spec.labels, host.name, "") for host in hosts if single_use and host.spec.slots]
+    pools = [pool for name, pool in fleet.pools.items() if allowed is None or name in allowed]
+    offers += [(pool.spec.labels, pool.name, "") for pool in pools if single_use]
     offers += [(runner.labels or frozenset(), runner.host_name, runner.name) for runner in runners]
     if not offers:
         return Cause(Reason.UNSERVED, f"pinned to {', '.join(sorted(allowed))}" if allowed else "")

@@ -13,10 +13,13 @@ from runyard.core.hosts import Phase
 from runyard.core.jobs import JobStatus
 from runyard.core.model import Demand, Host, Standing
 from runyard.core.planner.draft import Draft
+from runyard.core.planner.forecast import can_register, is_in_service, slots_coming
+from runyard.core.planner.growing import hold_on
 from runyard.core.planner.matching import YIELD_AFTER_S
 from runyard.core.planner.slots import caps_for, fits, in_the_way, is_leaving, runner_for
 from runyard.core.reasons import Reason
 from runyard.core.record.pairing import STRIKES
+from runyard.core.rental import Pool
 from runyard.core.rules import Terms
 from runyard.core.standing import Activity
 
@@ -75,8 +78,9 @@ def _expected(standing: Standing) -> Cause:
 def _unmatched(fleet: Fleet, demand: Demand, ahead: int) -> Cause:
     job = demand.job
     terms = fleet.policy.terms(job.repo, job.labels)
-    hosts = [host for host in fleet.tiers if fits(host, job.labels, terms)]
-    if not hosts or not fleet.takes_single_use(job.repo):
+    hosts = [host for host in fleet.tiers if fits(host, job.labels, terms) and is_in_service(host)]
+    pools = [pool for pool in fleet.pools.values() if pool.fits(job.labels, terms)]
+    if not (hosts or pools) or not fleet.takes_single_use(job.repo):
         return diagnose(fleet, demand)
     if fleet.stopping_at is not None:
         return Cause(Reason.SHUTTING_DOWN)
@@ -89,7 +93,22 @@ def _unmatched(fleet: Fleet, demand: Demand, ahead: int) -> Cause:
         if cause is None:
             return _no_call(fleet, demand.scope)
         causes.append(cause)
+    if pools and not (causes and causes[0].reason is Reason.SLOT_FREEING):
+        return _no_instance(fleet, demand, pools, ahead)
     return next((cause for cause in causes if cause.reason in _PASSING), causes[0])
+
+
+def _no_instance(fleet: Fleet, demand: Demand, pools: list[Pool], ahead: int) -> Cause:
+    for pool in pools:
+        if ahead < (coming := slots_coming(fleet, pool)):
+            return Cause(Reason.INSTANCE_BOOTING, host=pool.name)
+        ahead -= coming
+    if not can_register(fleet, demand.scope):
+        return _no_call(fleet, demand.scope)
+    holds = [hold_on(fleet, pool) for pool in pools]
+    if None in holds:
+        return Cause(Reason.SLOT_SOONER, confidence=Confidence.MEDIUM)
+    return next(hold for hold in holds if hold)
 
 
 def _obstacle(draft: Draft, host: Host, demand: Demand, terms: Terms, ahead: int) -> Cause | None:

@@ -4,6 +4,7 @@ A call is answered by its own kind of fact or by `CallFailed`, exactly once. A l
 GitHub says "not modified", the client repeats what it last saw.
 """
 
+from collections.abc import Mapping
 from dataclasses import field
 
 from runyard.core.calls import (
@@ -16,13 +17,17 @@ from runyard.core.calls import (
     ListRepos,
     ListRunners,
     ListRuns,
+    ReadEnding,
     Register,
+    Rerun,
 )
+from runyard.core.cloud import CloudFact
 from runyard.core.commands import Command
 from runyard.core.hosts import HostReport, RunnerPackage
-from runyard.core.jobs import Job, Run
+from runyard.core.jobs import Job, JobKey, Run
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem
+from runyard.core.reruns import RunEnding
 from runyard.core.values import value
 
 
@@ -113,6 +118,18 @@ class TokenIssued:
 
 
 @value
+class EndingRead:
+    call: ReadEnding
+    ending: RunEnding | None  # None while the run's latest attempt has not completed
+    attempt: int
+
+
+@value
+class RerunAccepted:
+    call: Rerun
+
+
+@value
 class CallFailed:
     """The call may have taken effect all the same, if the reason is an error or a timeout."""
 
@@ -174,12 +191,20 @@ class PolicyChanged:
 
 
 @value
+class Recalled:
+    """What the history knows of how long jobs take."""
+
+    durations_s: Mapping[JobKey, float]
+
+
+@value
 class Commanded:
     id: int  # of its reply
     command: Command
 
 
 Listing = RunsListed | JobsListed | RunnersListed | ReposListed | PackagesListed | AnnotationsListed
-Answer = Registered | Deregistered | TokenIssued | Listing
-Word = HostEnrolled | AdmissionsStored | PolicyChanged | Commanded | ShutdownRequested  # from our own side
-Fact = JobEvent | RunEvent | Answer | CallFailed | QuotaSpent | HostReported | HostLost | Word
+Answer = Registered | Deregistered | TokenIssued | EndingRead | RerunAccepted | Listing
+# From our own side.
+Word = HostEnrolled | AdmissionsStored | PolicyChanged | Recalled | Commanded | ShutdownRequested
+Fact = JobEvent | RunEvent | Answer | CallFailed | QuotaSpent | HostReported | HostLost | CloudFact | Word

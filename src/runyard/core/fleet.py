@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from runyard.core.budget import Budget, Trouble
 from runyard.core.calls import Call, ListJobs, ListRuns, Read
+from runyard.core.cloud import CloudCall
 from runyard.core.commands import Reply
 from runyard.core.heat import Heat
-from runyard.core.history import Entry, Notice
+from runyard.core.history import Counted, Entry, Metric, Notice
 from runyard.core.hosts import Desired, RunnerPackage
-from runyard.core.jobs import Job, owner_of
+from runyard.core.jobs import Job, JobKey, owner_of
 from runyard.core.journal import Changes
 from runyard.core.model import Demand, Host, Kind, Pending, Repo, Runner, Standing, Watch
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
+from runyard.core.rental import Inventory, Loss, Pool
 from runyard.core.timers import Timers
 
 
@@ -24,6 +26,7 @@ class Outcome:
 
     changes: Changes = field(default_factory=Changes)
     calls: list[Call] = field(default_factory=list)
+    cloud_calls: list[CloudCall] = field(default_factory=list)
     orders: dict[str, Desired] = field(default_factory=dict)
     history: list[Entry] = field(default_factory=list)
     replies: dict[int, Reply] = field(default_factory=dict)
@@ -34,6 +37,7 @@ class Fleet:
     """A dict that maps to None is a set that keeps its order, so that the same facts give the same plan."""
 
     def __init__(self, fleet_id: str, epoch: int, policy: Policy, now: float) -> None:
+        self.id = fleet_id
         self.prefix = f"ry-{fleet_id}-"  # begins the name of every runner that is ours to touch
         self.epoch = epoch
         self.policy = policy
@@ -41,7 +45,7 @@ class Fleet:
         self.now = now
         self.stopping_at: float | None = None
         self.timers = Timers()
-        self.marks: dict[str, float] = {}  # since when something has been so; kept in the journal
+        self.marks: dict[str, float] = {}  # times and sums that are kept in the journal
 
         self.jobs: dict[int, Demand] = {}
         self.queues: dict[Kind, list[tuple[float, int]]] = {}  # by repo: in need of a runner, oldest first
@@ -77,6 +81,13 @@ class Fleet:
         self.grow_after: dict[str, float] = {}  # by scope
         self.told_to_grow: dict[str, object] = {}  # by scope: the autoscaler's last decision, said once
 
+        self.pools: dict[str, Pool] = {}  # in tier order
+        self.instances: dict[str, Host] = {}
+        self.inventory = Inventory()
+        self.losses: dict[int, Loss] = {}  # by run
+        self.durations_s: dict[JobKey, float] = {}
+        self.counts = dict.fromkeys(Metric, 0)
+
         self.failed_open = 0
         self.lost_jobs: dict[int, None] = {}
         self.long_holds: dict[tuple[str, int], None] = {}  # by runner and run
@@ -97,6 +108,7 @@ class Fleet:
         self.rematch = False
         self.repoll = False
         self.reshift = False
+        self.resize = False
         self.review: dict[str, None] = {}
         self.rerole: dict[str, None] = {}  # scopes
         self.retend: dict[str, None] = {}
@@ -155,6 +167,10 @@ class Fleet:
                 del self.marks[key]
             else:
                 self.marks[key] = at
+
+    def count(self, metric: Metric, count: int = 1) -> None:
+        self.counts[metric] += count
+        self.outcome.history.append(Counted(self.now, metric, count))
 
     def reorder_standing(self, host: Host) -> None:
         host.standing_orders = None

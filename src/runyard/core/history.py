@@ -1,5 +1,7 @@
 """What a step leaves for the history and the log. The planner never reads it back."""
 
+from enum import StrEnum
+
 from runyard.core.jobs import Job
 from runyard.core.reasons import Problem, Reason
 from runyard.core.standing import Admission
@@ -57,4 +59,36 @@ class AdmissionRecord:
     admission: Admission
 
 
-Entry = JobRecord | Decision | RunnerEvent | Notice | AdmissionRecord
+@value
+class InstanceRecord:
+    """An instance's newest known state. Given at its launch, its first report and its end."""
+
+    id: str
+    pool: str
+    instance_type: str
+    spot: bool
+    hourly_usd: float
+    slots: int
+    launched_at: float
+    ready_at: float | None = None
+    ended_at: float | None = None
+    reason: Reason | None = None  # why it ended
+
+
+class Metric(StrEnum):
+    """By their names in CloudWatch."""
+
+    SPOT_INTERRUPTIONS = "SpotInterruptions"
+    JOBS_KILLED = "JobsKilledByRunnerLoss"
+    RUNS_RERUN = "RunsAutoRerun"
+    RERUNS_SKIPPED_AT_CAP = "RerunsSkippedAtCap"
+
+
+@value
+class Counted:
+    at: float
+    metric: Metric
+    count: int = 1
+
+
+Entry = JobRecord | Decision | RunnerEvent | Notice | AdmissionRecord | InstanceRecord | Counted

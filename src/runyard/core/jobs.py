@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from runyard.core.values import value
 
+JobKey = tuple[str, str, str]  # repo, workflow and name: the same job in every run
+
 
 class JobStatus(StrEnum):
     HELD = "held"  # by GitHub itself: an approval or a concurrency group. Needs no runner yet.
@@ -27,6 +29,10 @@ class Job:
     completed_at: float | None = None
     conclusion: str = ""
     runner_name: str = ""
+
+    @property
+    def key(self) -> JobKey:
+        return self.repo, self.workflow, self.name
 
 
 @value

@@ -11,6 +11,7 @@ from runyard.core.hosts import JOBLESS, HostReport, HostSpec, Phase, Pressure, R
 from runyard.core.jobs import Job, JobStatus
 from runyard.core.journal import Intent, Stage
 from runyard.core.reasons import Problem, Reason
+from runyard.core.rental import Instance
 from runyard.core.standing import OURS, Activity, Drain, StandingOrders, StandingReport, Task
 from runyard.core.values import value
 
@@ -250,6 +251,17 @@ class Host:
     tasks: dict[str, Task] = field(default_factory=dict)
     admissions: dict[str, bool] = field(default_factory=dict)  # those reported, and whether each is stored
     standing_orders: StandingOrders | None = None  # as last sent; None once they are out of date
+    instance: Instance | None = None  # None for one of the user's own
+
+    @property
+    def known_as(self) -> str:
+        """Its name in tiers and rules. An instance goes by its pool's."""
+        return self.instance.pool.name if self.instance else self.name
+
+    @property
+    def jobs(self) -> int:
+        """Those that it has, or has a runner for."""
+        return self.used[HOST] - len(self.jobless)
 
     @property
     def up(self) -> bool:

@@ -1,6 +1,7 @@
 """What the user asked for, and the timings that the planner keeps to."""
 
 from runyard.core.jobs import owner_of
+from runyard.core.pools import PoolSpec, Reruns
 from runyard.core.rules import Autoscale, Rule, Terms, Tiers
 from runyard.core.values import value
 
@@ -20,6 +21,8 @@ class Policy:
     tiers: Tiers = Tiers()
     autoscale: Autoscale = Autoscale()
     rules: tuple[Rule, ...] = ()
+    pools: tuple[PoolSpec, ...] = ()
+    reruns: Reruns = Reruns()
 
     def terms(self, repo: str, labels: frozenset[str]) -> Terms:
         selecting = [rule for rule in self.rules if rule.selects(repo, labels)] if self.rules else None

@@ -109,6 +109,36 @@ class Reason(StrEnum):
     ACCOUNT_BLOCKED = "account-blocked"
     ACCOUNT_QUOTA = "account-quota"
 
+    # Why a job waits for a pool, or a pool starts no instance.
+    INSTANCE_BOOTING = "instance-booting"
+    SLOT_SOONER = "slot-sooner"
+    POOL_FULL = "pool-full"
+    POOL_BUDGET = "pool-budget"
+    POOL_PAUSED = "pool-paused"
+    NO_CAPACITY = "no-capacity"
+    CLOUD_QUOTA = "cloud-quota"
+    CLOUD_REFUSED = "cloud-refused"
+    CLOUD_ERROR = "cloud-error"
+
+    # Why an instance is started or ended, besides JOB_QUEUED and OPERATOR.
+    HEADROOM = "headroom"
+    POOL_MINIMUM = "pool-minimum"
+    INSTANCE_IDLE = "instance-idle"
+    INSTANCE_UNFIT = "instance-unfit"
+    NEVER_REPORTED = "never-reported"
+    RECLAIMED = "reclaimed"
+    INSTANCE_GONE = "instance-gone"
+    POOL_REMOVED = "pool-removed"
+    FORCED = "forced"
+
+    # Whether a run that lost a runner is run again.
+    RERUN = "rerun"
+    RERUN_CAP = "rerun-cap"
+    RERUNS_OFF = "reruns-off"
+    RUN_CANCELLED = "run-cancelled"
+    SUPERSEDED = "superseded"
+    OWN_FAILURE = "own-failure"
+
     # Why GitHub is read.
     ADD_RUNNER = "add-runner"
     EXPLAIN_FAILURE = "explain-failure"

@@ -12,7 +12,7 @@ from runyard.core.journal import Saved
 from runyard.core.model import Host
 from runyard.core.planner import plan
 from runyard.core.policy import Policy
-from runyard.core.record import roles, runners, settings
+from runyard.core.record import pools, reruns, roles, runners, settings
 from runyard.core.record.dispatch import record_action, record_fact, ring
 from runyard.core.standing import StandingOrders
 from runyard.core.timers import Alarm
@@ -22,6 +22,8 @@ def restore(saved: Saved, policy: Policy, now: float) -> Fleet:
     fleet = Fleet(saved.fleet_id, saved.epoch, policy, now)
     settings.restore_marks(fleet, saved.timers)
     settings.follow(fleet, policy)
+    pools.restore(fleet)
+    reruns.restore(fleet)
     for name in policy.repos:
         fleet.budget(name).sent(ListRuns, now)  # the checks before a start have just listed each
     for intent in saved.intents:
@@ -38,7 +40,9 @@ def step(fleet: Fleet, facts: Iterable[Fact], now: float) -> Outcome:
             ring(fleet, fleet.timers.pop())
         while fleet.rerole:
             roles.assign_roles(fleet, fleet.rerole.popitem()[0])
-        if not (fleet.rematch or fleet.repoll or fleet.review or fleet.reshift or fleet.retend):
+        if not (
+            fleet.rematch or fleet.repoll or fleet.review or fleet.reshift or fleet.retend or fleet.resize
+        ):
             break
         _record_plan(fleet, plan(fleet, fleet.policy, now))
 
@@ -52,10 +56,11 @@ def step(fleet: Fleet, facts: Iterable[Fact], now: float) -> Outcome:
 
 def _record_plan(fleet: Fleet, planned: Plan) -> None:
     if fleet.rematch:
-        fleet.rematch, fleet.reshift = False, bool(fleet.standing)
+        fleet.rematch, fleet.reshift, fleet.resize = False, bool(fleet.standing), bool(fleet.pools)
     elif fleet.reshift:
-        fleet.reshift = False
+        fleet.reshift = fleet.resize = False
     else:
+        fleet.resize = False
         fleet.retend.clear()
     fleet.repoll = False
     fleet.review.clear()
@@ -65,6 +70,8 @@ def _record_plan(fleet: Fleet, planned: Plan) -> None:
         fleet.mark(key, mark)
     for action in planned.actions:
         record_action(fleet, action)
+    if fleet.resize:
+        pools.take_stock(fleet)
 
 
 def _next_desired(fleet: Fleet, host: Host) -> Desired:

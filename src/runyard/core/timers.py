@@ -26,6 +26,8 @@ class Alarm(StrEnum):
     ACCOUNT = "account"
     TROUBLE = "trouble"
     ORDERS = "orders"
+    POOLS = "pools"
+    RERUN = "rerun"
 
 
 Timer = tuple[Alarm, str | int]  # the alarm, and the name or id of what it is about

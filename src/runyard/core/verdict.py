@@ -5,6 +5,7 @@ from enum import StrEnum
 from runyard.core.explain import is_waiting, why
 from runyard.core.fleet import Fleet
 from runyard.core.model import Host
+from runyard.core.planner.forecast import is_in_service
 from runyard.core.reasons import Reason
 from runyard.core.values import value
 
@@ -32,7 +33,7 @@ class Headline:
 
 
 def headline(fleet: Fleet, now: float) -> Headline:
-    if not any(host.report for host in fleet.tiers):
+    if not fleet.pools and not any(host.report for host in fleet.tiers):
         return Headline(Health.UNKNOWN, "no host has reported")
     if unread := next((name for name in fleet.repos if fleet.is_blind_to(name)), None):
         return Headline(Health.UNKNOWN, unread)
@@ -53,6 +54,8 @@ def headline(fleet: Fleet, now: float) -> Headline:
 
 
 def _ailment(host: Host, now: float) -> Headline | None:
+    if not is_in_service(host):
+        return None
     if not host.up:
         return Headline(Health.HOST_DOWN, host.name)
     if host.is_short_of_disk:

@@ -1,6 +1,7 @@
 """One job as `status` and `why` show it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from runyard.core.cause import Cause, Confidence
@@ -9,6 +10,7 @@ from runyard.core.fleet import Fleet
 from runyard.core.history import Decision, JobRecord, RunnerEvent
 from runyard.core.jobs import Job, JobStatus
 from runyard.core.model import Demand
+from runyard.core.planner.forecast import expected_starts
 from runyard.core.reasons import Reason
 from runyard.insight.wording import Explanation, explain
 
@@ -33,6 +35,7 @@ class JobView:
     why: Explanation | None = None  # only while it waits
     confidence: Confidence | None = None
     failure: Explanation | None = None  # if it failed through no fault of its own code
+    expected_start_at: float | None = None  # a guess from how long jobs have taken; None if there is none
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +46,13 @@ class Happening:
     why: Explanation
 
 
-def live_job(fleet: Fleet, demand: Demand) -> JobView:
+def live_job(fleet: Fleet, demand: Demand, starts: Mapping[int, float]) -> JobView:
+    """`starts` is from `expected_starts`."""
     view, runner, standing = _view(demand.job), demand.runner, demand.standing
     if is_waiting(demand):
         cause = why(fleet, demand)
         wait = explain(cause.reason, _evidence(cause, fleet.now))
+        view = replace(view, expected_start_at=starts.get(view.id))
         return replace(view, host=cause.host, runner=cause.runner, why=wait, confidence=cause.confidence)
     view = replace(view, status=JobStatus.RUNNING)
     if runner is not None:
@@ -93,6 +98,14 @@ def find_live(fleet: Fleet, text: str) -> list[Demand]:
         for demand in fleet.jobs.values()
         if text.lower() in f"{demand.job.repo} {demand.job.workflow} {demand.job.name}".lower()
     ]
+
+
+def asked_about(fleet: Fleet, text: str, listed: int) -> tuple[list[JobView], int]:
+    """The oldest of the live jobs that match, and how many do. With no text, those that wait."""
+    found = find_live(fleet, text) if text else [each for each in fleet.jobs.values() if is_waiting(each)]
+    found.sort(key=lambda each: (each.job.queued_at, each.job.id))
+    starts = expected_starts(fleet)
+    return [live_job(fleet, demand, starts) for demand in found[:listed]], len(found)
 
 
 def _view(job: Job) -> JobView:

@@ -5,7 +5,7 @@ import sys
 
 import structlog
 
-from runyard.core.history import AdmissionRecord, Decision, Entry, JobRecord, Notice
+from runyard.core.history import AdmissionRecord, Counted, Decision, Entry, InstanceRecord, JobRecord, Notice
 from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
 from runyard.insight.wording import WORDING
@@ -13,7 +13,7 @@ from runyard.insight.wording import WORDING
 log = structlog.get_logger()
 
 _ROUTINE = (Reason.RUNNER_INSTALLING,)
-_HARM = (Reason.RUNNER_LOST, Reason.RACE_LOST)
+_HARM = (Reason.RUNNER_LOST, Reason.RACE_LOST, Reason.RECLAIMED, Reason.NEVER_REPORTED, Reason.RERUN_CAP)
 
 
 def start_log(as_json: bool, problems_only: bool = False) -> None:
@@ -56,7 +56,7 @@ class _Stderr:
 
 
 def announce(entry: Entry) -> None:
-    if isinstance(entry, JobRecord):
+    if isinstance(entry, JobRecord | InstanceRecord | Counted):
         return
     if isinstance(entry, AdmissionRecord):
         held = entry.admission

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from runyard.admission import HOST
 from runyard.core.explain import is_waiting
 from runyard.core.fleet import Fleet
+from runyard.core.history import Metric
 from runyard.core.hosts import Phase, Vitals
 from runyard.core.journal import Stage
 from runyard.core.model import Host, Runner
+from runyard.core.planner.forecast import expected_starts
 from runyard.core.reasons import Problem
 from runyard.core.rules import Mode
 from runyard.core.verdict import Headline, Health, headline
 from runyard.insight.jobs import JobView, live_job
+from runyard.insight.pools import PoolView, pool_view
 from runyard.insight.standing import StandingView, TierView, standing_view, tier_view
 from runyard.insight.wording import HEADLINES, Explanation, explain, explain_problem
 
@@ -55,6 +58,8 @@ class HostView:
     standing: list[StandingView]
     admission_mode: Mode
     tier: TierView | None  # None unless the tiers govern its standing runners
+    pool: str  # of an instance
+    drained_at: float | None  # by an operator
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +107,8 @@ class State:
     tiers_mode: Mode
     autoscale_mode: Mode
     unmanaged: list[StandingView]
+    pools: list[PoolView]
+    counts: dict[Metric, int]  # since the start
 
 
 def fleet_state(
@@ -110,14 +117,15 @@ def fleet_state(
     waiting = [demand for demand in fleet.jobs.values() if is_waiting(demand)]
     oldest = heapq.nsmallest(listed, waiting, key=lambda each: (each.job.queued_at, each.job.id))
     problems = fleet.problems | ({"store": store_problem} if store_problem else {})
+    starts = expected_starts(fleet) if oldest else {}
     top = Headline(Health.UNKNOWN, "store") if store_problem else headline(fleet, now)
     tiers_mode = fleet.policy.tiers.mode
     return State(
         now=now,
         verdict=VerdictView(top.health, HEADLINES[top.health], top.subject),
         started_at=fleet.started_at,
-        hosts=[_host(host, tiers_mode) for host in fleet.tiers],
-        waiting=[live_job(fleet, demand) for demand in oldest],
+        hosts=[_host(fleet, host) for host in fleet.tiers],
+        waiting=[live_job(fleet, demand, starts) for demand in oldest],
         waiting_total=len(waiting),
         problems=[ProblemView(subject, explain_problem(problem)) for subject, problem in problems.items()],
         repos=[RepoView(name, repo.hooked) for name, repo in sorted(fleet.repos.items())],
@@ -133,11 +141,13 @@ def fleet_state(
         tiers_mode=tiers_mode,
         autoscale_mode=fleet.policy.autoscale.mode,
         unmanaged=[standing_view(runner) for runner in fleet.standing.values() if runner.host is None],
+        pools=[pool_view(fleet, pool, now) for pool in fleet.pools.values()],
+        counts=dict(fleet.counts),
     )
 
 
-def _host(host: Host, tiers_mode: Mode) -> HostView:
-    spec, report = host.spec, host.report
+def _host(fleet: Fleet, host: Host) -> HostView:
+    spec, report, tiers_mode = host.spec, host.report, fleet.policy.tiers.mode
     return HostView(
         name=host.name,
         up=host.up,
@@ -152,6 +162,8 @@ def _host(host: Host, tiers_mode: Mode) -> HostView:
         standing=[standing_view(runner) for _, runner in sorted(host.standing.items())],
         admission_mode=report.admission_mode if report else Mode.OFF,
         tier=tier_view(host) if tiers_mode is not Mode.OFF and host.rank >= 0 and host.standing else None,
+        pool=host.instance.pool.name if host.instance else "",
+        drained_at=fleet.marks.get(f"drain {host.name}"),
     )
 
 

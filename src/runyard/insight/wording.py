@@ -178,6 +178,56 @@ WORDING: dict[Reason, Wording] = {
         "See its billing settings",
     ),
     Reason.ACCOUNT_QUOTA: Wording("The account has used up its Actions budget", "See its billing settings"),
+    Reason.INSTANCE_BOOTING: Wording(
+        "An instance is booting for it", "Wait; `runyard aws bake` makes an image that boots sooner"
+    ),
+    Reason.SLOT_SOONER: Wording("A slot should free up for it sooner than another instance would boot"),
+    Reason.POOL_FULL: Wording(
+        "The pool has as many instances as it may, and they are full", "Wait, or raise the pool's max"
+    ),
+    Reason.POOL_BUDGET: Wording(
+        "The pool has spent this month's budget, and starts no instance", "Raise its monthly_budget_usd"
+    ),
+    Reason.POOL_PAUSED: Wording(
+        "Three instances in a row never came into service, so launches are paused",
+        "Read `runyard pool logs`, mend the image or the setup script, and run `runyard pool wake 1`",
+    ),
+    Reason.NO_CAPACITY: Wording(
+        "EC2 has no instance of the pool's types to give",
+        'It is tried again; add instance_types or subnets, or set market = "spot-then-on-demand"',
+    ),
+    Reason.CLOUD_QUOTA: Wording(
+        "The AWS account's quota allows no more instances", "Ask for more vCPUs in Service Quotas"
+    ),
+    Reason.CLOUD_REFUSED: Wording(
+        "AWS refuses the request", "Run `runyard doctor`, and `runyard aws deploy` if the pool is new"
+    ),
+    Reason.CLOUD_ERROR: Wording("AWS cannot be reached, or answered with an error", "It is tried again"),
+    Reason.HEADROOM: Wording("The pool is nearly full, and more work is likely"),
+    Reason.POOL_MINIMUM: Wording("The pool keeps at least its min of instances"),
+    Reason.INSTANCE_IDLE: Wording("The instance has had no job for its idle window"),
+    Reason.INSTANCE_UNFIT: Wording(
+        "The instance cannot start runners, or has gone silent", "See `runyard pool logs`"
+    ),
+    Reason.NEVER_REPORTED: Wording("The instance did not report by its deadline", "See `runyard pool logs`"),
+    Reason.RECLAIMED: Wording("AWS is taking the spot instance back"),
+    Reason.INSTANCE_GONE: Wording("The instance ended by itself, or was ended by somebody else"),
+    Reason.POOL_REMOVED: Wording("The instance's pool is no longer in the config, or is over its max"),
+    Reason.FORCED: Wording("An operator ended the instance, with any jobs on it"),
+    Reason.RERUN: Wording("The run's only failures come from a lost runner, so they are run again"),
+    Reason.RERUN_CAP: Wording(
+        "The run lost a runner, and has had all its attempts",
+        "Re-run it by hand, or raise reruns.max_attempt",
+    ),
+    Reason.RERUNS_OFF: Wording(
+        "The job lost its runner, and re-runs are off for that kind of host", "Re-run it, or see [reruns]"
+    ),
+    Reason.RUN_CANCELLED: Wording("The run lost a runner, and is not run again because it was cancelled"),
+    Reason.SUPERSEDED: Wording("The run lost a runner, and is not run again because a newer run exists"),
+    Reason.OWN_FAILURE: Wording(
+        "The run lost a runner, and is not run again because another job failed by itself",
+        "Mend that job, and re-run it",
+    ),
     Reason.ADD_RUNNER: Wording("Fetching a token to register a standing runner"),
     Reason.EXPLAIN_FAILURE: Wording("Reading why a job failed"),
     Reason.FIND_WORK: Wording("Looking for queued jobs"),

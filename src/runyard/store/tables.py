@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 
 # Oldest first. Known here so that a current store opens without importing alembic.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 
 class OutsideText(TypeDecorator[str]):
@@ -111,6 +111,17 @@ host_credentials = Table(
     Column("host", ExactText, primary_key=True),
     Column("secret_hash", Text, nullable=False),
     Column("joined_at", Double, nullable=False),
+)
+
+# What may use the API besides the file `token`: login links, browsers that have used one, read-only tokens.
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("secret_hash", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", OutsideText, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
 )
 
 # In each table of history, `seq` is the order of arrival. A backfill brings old jobs after newer ones.

@@ -11,21 +11,18 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from runyard.app.daemon import Daemon
-from runyard.core.explain import is_waiting
 from runyard.core.history import JobRecord
 from runyard.github import webhooks
 from runyard.insight.glance import LISTED, Glance, glance
 from runyard.insight.jobs import (
     Happening,
     JobView,
-    find_live,
     happening,
     job_id_in,
-    live_job,
     past_job,
     run_id_in,
 )
-from runyard.insight.state import MOST_WAITING_LISTED, State, fleet_state
+from runyard.insight.state import MOST_WAITING_LISTED, State
 from runyard.store.history import History
 from runyard.web.hosts import hosts_router
 from runyard.web.runners import runners_router
@@ -93,26 +90,21 @@ def _reads(daemon: Daemon) -> APIRouter:
 
     @router.get("/state")
     async def state() -> State:
-        return daemon.state()
+        return await daemon.look()
 
     @router.get("/glance")
     async def at_a_glance() -> Glance:
         failures = await asyncio.to_thread(daemon.history.recent_failures, LISTED)
-        controller = daemon.controller
-        return glance(
-            fleet_state(controller.fleet, controller.clock.now(), controller.store_problem, LISTED), failures
-        )
+        return glance(await daemon.look(LISTED), failures)
 
     @router.get("/why")
     async def why(job: Annotated[str, Query(max_length=500)] = "") -> Why:
         """`job` is a job's or a run's id or address, or part of a name. Without it: every waiting job."""
-        fleet, text = daemon.controller.fleet, job.strip()
-        found = find_live(fleet, text) if text else [each for each in fleet.jobs.values() if is_waiting(each)]
-        found.sort(key=lambda each: (each.job.queued_at, each.job.id))
-        jobs = [live_job(fleet, demand) for demand in found[:MOST_WAITING_LISTED]]
+        text = job.strip()
+        jobs, total = await daemon.live_jobs(text)
         story = []
         if text:
-            await daemon.archive.flush()
+            await daemon.catch_up()
             jobs = jobs or [*map(past_job, await asyncio.to_thread(_find_past, daemon.history, text))]
             if len(jobs) == 1:
                 story = await asyncio.to_thread(daemon.history.story, jobs[0].id)
@@ -122,7 +114,7 @@ def _reads(daemon: Daemon) -> APIRouter:
                 "No job matches that. "
                 "Give the id or address of a job or of a run, or part of a live job's name.",
             )
-        return Why(daemon.controller.clock.now(), jobs, len(found) or len(jobs), [*map(happening, story)])
+        return Why(daemon.controller.clock.now(), jobs, total or len(jobs), [*map(happening, story)])
 
     return router
 

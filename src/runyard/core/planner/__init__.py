@@ -8,6 +8,7 @@ from runyard.core.planner.matching import match_jobs
 from runyard.core.planner.polling import send_reads
 from runyard.core.planner.retiring import review_runners
 from runyard.core.planner.scaling import autoscale, remove_standing
+from runyard.core.planner.sizing import size_pools
 from runyard.core.planner.tiers import shift_tiers
 from runyard.core.planner.warming import start_warm_runners
 from runyard.core.policy import Policy
@@ -24,11 +25,14 @@ def plan(fleet: Fleet, policy: Policy, now: float) -> Plan:
         review_runners(draft)
     if starting and fleet.likely:
         start_warm_runners(draft)
-    # Standing runners are judged on a matching that has been recorded, and drained on stances that have been.
+    # Standing runners and pools are judged on a matching that has been recorded, and runners are drained on
+    # stances that have been.
     if fleet.reshift and not fleet.rematch:
         _govern_standing(draft)
     elif fleet.retend and not fleet.rematch:
         drain_and_resume(draft)
+    if fleet.resize and not fleet.rematch:
+        size_pools(draft)
     if fleet.repoll:
         send_reads(draft)
     return draft.plan

@@ -1,11 +1,15 @@
 """Reads that have come due, in that order, as far as the budget goes."""
 
 from runyard.core.budget import Priority
-from runyard.core.calls import IssueToken, ListAnnotations, ListRunners
+from runyard.core.calls import IssueToken, ListAnnotations, ListRunners, Rerun
 from runyard.core.planner.draft import MOST_READS_OUT, Draft
 from runyard.core.timers import Alarm
 
-_PRIORITIES: dict[type, Priority] = {IssueToken: Priority.RUNNERS, ListAnnotations: Priority.SPARE}
+_PRIORITIES: dict[type, Priority] = {
+    IssueToken: Priority.RUNNERS,
+    Rerun: Priority.RUNNERS,
+    ListAnnotations: Priority.SPARE,
+}
 
 
 def send_reads(draft: Draft) -> None:

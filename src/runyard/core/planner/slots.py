@@ -11,7 +11,7 @@ LEAVING_WITHIN_S = 10.0  # a job waits this long for a slot that is being given 
 
 def fits(host: Host, labels: frozenset[str], terms: Terms) -> bool:
     """A job with no labels names only a runner group, which GitHub does not tell us."""
-    allowed = terms.hosts is None or host.name in terms.hosts
+    allowed = terms.hosts is None or host.known_as in terms.hosts
     return allowed and bool(labels) and host.spec.slots > 0 and labels <= host.spec.labels
 
 
@@ -44,7 +44,7 @@ def _reserve(draft: Draft) -> dict[str, dict[str, int]]:
             continue
         wanted = rule.reserved_slots - sum(host.used.get(rule.lane, 0) for host in hosts)
         for host in hosts:
-            usable = (not rule.hosts or host.name in rule.hosts) and (
+            usable = (not rule.hosts or host.known_as in rule.hosts) and (
                 not rule.labels or rule.labels & host.spec.labels
             )
             here = reserved.setdefault(host.name, {})

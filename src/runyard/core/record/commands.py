@@ -1,28 +1,30 @@
 """An operator's commands."""
 
-from typing import assert_never
-
 from runyard import admission
-from runyard.core.commands import AddRunner, DrainHost, Migrate, RemoveHost, Reply, ResumeHost, TendRunner
+from runyard.core.commands import (
+    AddRunner,
+    DrainHost,
+    Migrate,
+    Refused,
+    RemoveHost,
+    Reply,
+    ResumeHost,
+    TendRunner,
+)
 from runyard.core.facts import Commanded
 from runyard.core.fleet import Fleet
 from runyard.core.history import Decision
 from runyard.core.jobs import is_repo
 from runyard.core.model import Host, Role, Standing
 from runyard.core.reasons import Reason
-from runyard.core.record import errands, health, roles, runners, standing
+from runyard.core.record import errands, health, pool_commands, roles, runners, standing
 from runyard.core.standing import Errand, Task
-from runyard.core.timers import Alarm
-
-
-class _Refused(Exception):
-    pass
 
 
 def commanded(fleet: Fleet, fact: Commanded) -> None:
     try:
         lines = _obey(fleet, fact)
-    except _Refused as refusal:
+    except Refused as refusal:
         fleet.outcome.replies[fact.id] = Reply(False, (str(refusal),))
         return
     if lines:
@@ -43,7 +45,7 @@ def _obey(fleet: Fleet, fact: Commanded) -> list[str]:
         case Migrate():
             return _migrate(fleet, command.scope.lower(), command.undo)
         case _:
-            assert_never(command)
+            return pool_commands.obey(fleet, command)
 
 
 def _decided(fleet: Fleet, action: str, runner: str = "", host: str = "", scope: str = "") -> None:
@@ -52,7 +54,9 @@ def _decided(fleet: Fleet, action: str, runner: str = "", host: str = "", scope:
 
 def _host(fleet: Fleet, name: str) -> Host:
     if name.lower() not in fleet.hosts:
-        raise _Refused(f"There is no host {name!r}. The hosts are: {', '.join(sorted(fleet.hosts))}.")
+        raise Refused(f"There is no host {name!r}. The hosts are: {', '.join(sorted(fleet.hosts))}.")
+    if name.lower() in fleet.instances:
+        raise Refused(f"{name} is an instance of a pool. See `runyard pool retire`.")
     return fleet.hosts[name.lower()]
 
 
@@ -63,10 +67,10 @@ def _runner(fleet: Fleet, text: str) -> Standing:
         if runner.seen and (text.lower() in (runner.key, runner.name.lower()) or text == runner.seen.folder)
     ]
     if not found:
-        raise _Refused(f"No standing runner of this fleet is called {text!r}. See `runyard runner list`.")
+        raise Refused(f"No standing runner of this fleet is called {text!r}. See `runyard runner list`.")
     if len(found) > 1:
         keys = ", ".join(sorted(runner.key for runner in found)[:10])
-        raise _Refused(f"{len(found)} runners answer to {text!r}. Name one in full: {keys}.")
+        raise Refused(f"{len(found)} runners answer to {text!r}. Name one in full: {keys}.")
     return found[0]
 
 
@@ -78,15 +82,12 @@ def _drain_host(fleet: Fleet, host: Host, drain: bool) -> list[str]:
     fleet.rerole.update(dict.fromkeys(sorted(fleet.migrated)))  # a drained host is no place for a fallback
     if not drain:
         return [f"{host.name} takes jobs again."]
-    jobs = host.used[admission.HOST] - len(host.jobless)
-    return [
-        f"{host.name} takes no new job until `runyard host resume {host.name}`. Jobs still on it: {jobs}."
-    ]
+    return [f"{host.name} takes no new job until `runyard host resume {host.name}`. Jobs on it: {host.jobs}."]
 
 
 def _remove_host(fleet: Fleet, host: Host, force: bool) -> list[str]:
     if host.used[admission.HOST] and not force:
-        raise _Refused(
+        raise Refused(
             f"{host.name} still has {host.used[admission.HOST]} jobs or runners. Drain it and wait, "
             "or pass --force to forget them; that ends none of them."
         )
@@ -97,15 +98,7 @@ def _remove_host(fleet: Fleet, host: Host, force: bool) -> list[str]:
     for task_id in [task_id for task_id, pending in fleet.errands.items() if pending.host is host]:
         errands.finish(fleet, task_id, "", f"{host.name} was removed.")
     standing.note_adopted(fleet, host.name, set())
-    for key in [key for key in fleet.marks if key.split()[1] == host.name]:
-        fleet.mark(key, None)
-    del fleet.hosts[host.name]
-    fleet.spent_serial = max(fleet.spent_serial, host.serial)
-    fleet.reorder.pop(host.name, None)
-    for alarm in (Alarm.HOST, Alarm.ORDERS):
-        fleet.timers.cancel((alarm, host.name))
-    fleet.notice(host.name, None)
-    health.sort_tiers(fleet)
+    health.drop_host(fleet, host)
     _decided(fleet, "remove-host", host=host.name)
     still_listed = (
         [f"Take {host.name} out of tiers.order too."] if host.name in fleet.policy.tier_order else []
@@ -116,16 +109,18 @@ def _remove_host(fleet: Fleet, host: Host, force: bool) -> list[str]:
 def _add_runner(fleet: Fleet, command: AddRunner, command_id: int) -> list[str]:
     scope = command.scope.lower()
     if not roles.is_watched(fleet, scope):
-        raise _Refused(f"runyard does not serve {scope}. Add it to github.repos or github.orgs first.")
+        raise Refused(f"runyard does not serve {scope}. Add it to github.repos or github.orgs first.")
     repo = fleet.repos.get(scope)
     if is_repo(scope) and (repo is None or (repo.public and not fleet.serves(scope))):
-        raise _Refused(f"{scope} is public or unknown. A public one must be named in github.allow_public.")
+        raise Refused(f"{scope} is public or unknown. A public one must be named in github.allow_public.")
     hosts = (
-        [_host(fleet, command.host)] if command.host else [host for host in fleet.tiers if host.spec.slots]
+        [_host(fleet, command.host)]
+        if command.host
+        else [host for host in fleet.tiers if host.spec.slots and not host.instance]
     )
     host = next((host for host in hosts if host.up), None)
     if host is None:
-        raise _Refused(f"{command.host or 'No host with slots'} is {'not ' if command.host else ''}in touch.")
+        raise Refused(f"{command.host or 'No host with slots'} is {'not ' if command.host else ''}in touch.")
     like = next((runner.key for runner in host.standing.values() if runner.scope == scope), "")
     labels = frozenset(label.lower() for label in command.labels)
     task = Task("", Errand.ADD, like, scope, command.name, labels, command.supervisor)
@@ -137,11 +132,11 @@ def _add_runner(fleet: Fleet, command: AddRunner, command_id: int) -> list[str]:
 def _tend_runner(fleet: Fleet, runner: Standing, errand: Errand, command_id: int) -> list[str]:
     host = runner.host
     if host is None or not host.up:
-        raise _Refused(f"{runner.host_name} is not in touch. Run this on that machine, or once it is back.")
+        raise Refused(f"{runner.host_name} is not in touch. Run this on that machine, or once it is back.")
     if errand is Errand.ADD or runner.removal is not None:
-        raise _Refused(f"{runner.key} is being removed." if runner.removal else "That runner exists already.")
+        raise Refused(f"{runner.key} is being removed." if runner.removal else "That runner exists already.")
     if errand is Errand.RESUME and runner.owner and not runner.drained_by_another:
-        raise _Refused(f"runyard keeps {runner.key} drained [{runner.wanted}]. See `runyard runner list`.")
+        raise Refused(f"runyard keeps {runner.key} drained [{runner.wanted}]. See `runyard runner list`.")
     _decided(fleet, f"{errand}-runner", runner.name, host.name, runner.scope)
     if errand is not Errand.REMOVE:
         errands.begin(fleet, host, Task("", errand, runner.key, runner.scope), command_id)
@@ -153,11 +148,11 @@ def _tend_runner(fleet: Fleet, runner: Standing, errand: Errand, command_id: int
 def _migrate(fleet: Fleet, scope: str, undo: bool) -> list[str]:
     ours = [runner for runner in fleet.standing_in.get(scope, {}).values() if runner.host]
     if undo and scope not in fleet.migrated:
-        raise _Refused(f"{scope} is not migrated.")
+        raise Refused(f"{scope} is not migrated.")
     if not undo and not (ours and roles.is_watched(fleet, scope)):
-        raise _Refused(f"{scope} is not served here, or has no standing runner. See `runyard runner list`.")
+        raise Refused(f"{scope} is not served here, or has no standing runner. See `runyard runner list`.")
     if not undo and any(runner.registered is None for runner in ours):
-        raise _Refused(f"GitHub has not yet given the labels of {scope}'s runners. See `runyard status`.")
+        raise Refused(f"GitHub has not yet given the labels of {scope}'s runners. See `runyard status`.")
     fleet.mark(f"migrated {scope}", None if undo else fleet.now)
     fleet.migrated = fleet.migrated - {scope} if undo else fleet.migrated | {scope}
     fleet.rematch = True

@@ -11,6 +11,7 @@ from runyard.core.actions import (
     Expect,
     Grow,
     Look,
+    PoolAction,
     Retire,
     Shift,
     Shrink,
@@ -26,8 +27,11 @@ from runyard.core.calls import (
     ListPackages,
     ListRepos,
     ListRunners,
+    ReadEnding,
     Register,
+    Rerun,
 )
+from runyard.core.cloud import CloudFact
 from runyard.core.fleet import Fleet
 from runyard.core.record import (
     calls,
@@ -37,9 +41,11 @@ from runyard.core.record import (
     health,
     jobs,
     pairing,
+    pools,
     registrations,
     reports,
     repos,
+    reruns,
     runners,
     settings,
     standing,
@@ -66,6 +72,8 @@ def record_fact(fleet: Fleet, fact: facts.Fact) -> None:
             reports.host_lost(fleet, fact.host)
         case _ if isinstance(fact, facts.Answer):
             _record_answer(fleet, fact, calls.succeeded(fleet, fact.call))
+        case _ if isinstance(fact, CloudFact):
+            pools.cloud_said(fleet, fact)
         case _:
             _record_word(fleet, fact)
 
@@ -80,6 +88,8 @@ def _record_word(fleet: Fleet, fact: facts.Word) -> None:
             health.host_named(fleet, fact.host)
         case facts.AdmissionsStored():
             failures.admissions_stored(fleet, fact)
+        case facts.Recalled():
+            fleet.durations_s = {**fact.durations_s, **fleet.durations_s}
         case facts.ShutdownRequested():
             fleet.stopping_at = fleet.stopping_at or fleet.now
             fleet.review.update(dict.fromkeys(fleet.runners))
@@ -109,6 +119,10 @@ def _record_answer(fleet: Fleet, fact: facts.Answer, asked_at: float) -> None:
             failures.annotations_listed(fleet, fact)
         case facts.TokenIssued():
             errands.token_issued(fleet, fact)
+        case facts.EndingRead():
+            reruns.ending_read(fleet, fact)
+        case facts.RerunAccepted():
+            reruns.accepted(fleet, fact.call)
         case _:
             assert_never(fact)
 
@@ -133,6 +147,8 @@ def _record_failure(fleet: Fleet, fact: facts.CallFailed) -> None:
             )
         case ListAnnotations():
             pass
+        case ReadEnding() | Rerun():
+            reruns.call_failed(fleet, call, fact.problem)
         case _ if call.scope in fleet.repos or call.scope in fleet.policy.owners | fleet.policy.orgs:
             fleet.want_read(call)
         case ListRunners() if any(runner.scope == call.scope for runner in fleet.runners.values()):
@@ -170,6 +186,8 @@ def record_action(fleet: Fleet, action: Action) -> None:
             errands.shrunk(fleet, action)
         case Look():
             errands.looking(fleet, action)
+        case _ if isinstance(action, PoolAction):
+            pools.acted(fleet, action)
         case _:
             calls.sent(fleet, action)
 
@@ -180,6 +198,8 @@ def ring(fleet: Fleet, timer: Timer) -> None:
             fleet.want_read(ListJobs(fleet.watches[run_id].repo.name, run_id))
         case Alarm.JOB, int(job_id):
             jobs.rest_over(fleet, job_id)
+        case Alarm.RERUN, int(run_id):
+            reruns.due(fleet, run_id)
         case alarm, about:
             _RINGS[alarm](fleet, str(about))
 
@@ -229,6 +249,7 @@ def _packages_listed(fleet: Fleet, fact: facts.PackagesListed) -> None:
 _RINGS: dict[Alarm, Callable[[Fleet, str], None]] = {
     Alarm.MATCH: _rematch,
     Alarm.TIERS: _rematch,
+    Alarm.POOLS: _rematch,
     Alarm.POLL: _repoll,
     Alarm.SETTLED: _reconsider_standing,
     Alarm.AIRING: _reconsider_standing,

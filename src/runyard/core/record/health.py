@@ -10,20 +10,39 @@ from runyard.core.timers import Alarm
 TRIAL_AFTER_FAILURES = 2
 
 
+def unheard_host(fleet: Fleet, name: str) -> Host:
+    """It has no slots until it reports."""
+    spec = HostSpec(name, 0, "", "", frozenset())
+    return Host(name, spec, silent_since=fleet.now, serial=fleet.spent_serial)
+
+
 def host_named(fleet: Fleet, name: str) -> Host:
-    """A host that we know only from the journal has no slots until it reports."""
     if name not in fleet.hosts:
-        spec = HostSpec(name, 0, "", "", frozenset())
-        fleet.hosts[name] = Host(name, spec, silent_since=fleet.now, serial=fleet.spent_serial)
+        fleet.hosts[name] = unheard_host(fleet, name)
         sort_tiers(fleet)
     return fleet.hosts[name]
 
 
+def drop_host(fleet: Fleet, host: Host) -> None:
+    """Once it has no runner that holds a slot."""
+    for key in [key for key in fleet.marks if key.split()[1] == host.name]:
+        fleet.mark(key, None)
+    del fleet.hosts[host.name]
+    fleet.spent_serial = max(fleet.spent_serial, host.serial)
+    fleet.reorder.pop(host.name, None)
+    for alarm in (Alarm.HOST, Alarm.ORDERS):
+        fleet.timers.cancel((alarm, host.name))
+    fleet.notice(host.name, None)
+    sort_tiers(fleet)
+
+
 def sort_tiers(fleet: Fleet) -> None:
     place = {name: index for index, name in enumerate(fleet.policy.tier_order)}
-    fleet.tiers = sorted(fleet.hosts.values(), key=lambda host: (place.get(host.name, len(place)), host.name))
+    own = [host for host in fleet.hosts.values() if host.instance is None]
+    own.sort(key=lambda host: (place.get(host.name, len(place)), host.name))
+    fleet.tiers = own + [fleet.hosts[name] for pool in fleet.pools.values() for name in pool.instances]
     # With no order given, only a lone host is known to be the primary.
-    fleet.chain = [host for host in fleet.tiers if host.name in place or len(fleet.tiers) == 1]
+    fleet.chain = [host for host in own if host.name in place or len(own) == 1]
     for rank, host in enumerate(fleet.tiers):
         host.rank = rank if rank < len(fleet.chain) else -1
     fleet.rerole.update(dict.fromkeys(fleet.standing_in))
@@ -38,6 +57,13 @@ def assess(fleet: Fleet, host: Host) -> None:
         if fleet.is_drained(host) or report.off_hours:
             closed = Problem(Reason.HOST_DRAINED if fleet.is_drained(host) else Reason.OFF_HOURS)
         ailment = ailment or report.not_ready
+    if instance := host.instance:
+        if instance.leaving is not None:
+            closed = Problem(instance.leaving)
+        elif report is None:
+            closed = Problem(Reason.INSTANCE_BOOTING)
+        if report is None or instance.leaving is not None:
+            ailment = None
     if closed != host.closed:
         host.closed = closed
         fleet.rematch = True

@@ -7,13 +7,15 @@ from runyard.core.calls import ListJobs
 from runyard.core.fleet import Fleet
 from runyard.core.heat import Heat
 from runyard.core.history import JobRecord
-from runyard.core.jobs import Job, JobStatus
+from runyard.core.jobs import Job, JobKey, JobStatus
 from runyard.core.model import Demand, Repo, Watch
-from runyard.core.record import failures, indexes, pairing, runners, standing
+from runyard.core.record import failures, indexes, pairing, pools, reruns, runners, standing
 from runyard.core.timers import Alarm
 
 FINISHED_KEPT = 20_000
 LISTING_LAG_S = 15.0  # a listing may be this far behind what a webhook or a host has told us
+DURATIONS_KEPT = 5000
+NEWEST_DURATION_WEIGHT = 0.3
 LIKELY_HALF_LIFE_S = 1800.0
 
 
@@ -145,15 +147,30 @@ def _remember_end(fleet: Fleet, job: Job, confirmed: bool) -> None:
     if len(fleet.finished) >= FINISHED_KEPT:
         fleet.finished_before, fleet.finished = fleet.finished, {}
     fleet.finished[job.id] = confirmed
+    host = _host_of(fleet, job)
     failure = failures.classify(fleet, job) if confirmed else None
-    fleet.outcome.history.append(JobRecord(job, _host_of(fleet, job), failure))
+    fleet.outcome.history.append(JobRecord(job, host, failure))
+    if confirmed and job.conclusion == "failure" and host:
+        reruns.job_failed(fleet, job, host)
+    elif confirmed and job.conclusion == "success" and host and job.started_at and job.completed_at:
+        _note_duration(fleet, job.key, job.completed_at - job.started_at)
+
+
+def _note_duration(fleet: Fleet, key: JobKey, took_s: float) -> None:
+    before_s = fleet.durations_s.pop(key, took_s)
+    fleet.durations_s[key] = before_s + (took_s - before_s) * NEWEST_DURATION_WEIGHT
+    if len(fleet.durations_s) > DURATIONS_KEPT:
+        del fleet.durations_s[next(iter(fleet.durations_s))]
 
 
 def _note_arrival(fleet: Fleet, demand: Demand) -> None:
     job, policy = demand.job, fleet.policy
     if not job.labels or job.queued_at < fleet.now - policy.warm_for_s or not fleet.serves(job.repo):
         return
-    if job.conclusion == "skipped" or not any(job.labels <= host.spec.labels for host in fleet.tiers):
+    if job.conclusion == "skipped":
+        return
+    rented = bool(fleet.pools) and pools.job_arrived(fleet, job)
+    if not (rented or any(job.labels <= host.spec.labels for host in fleet.tiers)):
         return
     kind = (demand.scope, job.labels)
     if kind not in fleet.likely:

@@ -4,7 +4,7 @@ from runyard.core.facts import RunnersListed
 from runyard.core.fleet import Fleet
 from runyard.core.journal import Stage
 from runyard.core.model import Runner
-from runyard.core.record import runners
+from runyard.core.record import instances, runners
 
 LOOK_AGAIN_S = 30.0  # a registration whose call failed can still appear for this long
 
@@ -25,6 +25,7 @@ def listed(fleet: Fleet, fact: RunnersListed, listed_at: float) -> None:
         elif found is None and runner.verified and runner.since <= listed_at:
             runner.vanished = True
             fleet.review[runner.name] = None
+    instances.runners_listed(fleet, scope, ours, listed_at)
 
 
 def _vouch(fleet: Fleet, runner: Runner, fact: RunnersListed) -> None:

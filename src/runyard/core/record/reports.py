@@ -8,8 +8,20 @@ from runyard.core.hosts import HostReport, Phase, RunnerReport
 from runyard.core.jobs import JobStatus
 from runyard.core.journal import Intent, Stage
 from runyard.core.model import Host, Runner
+from runyard.core.pools import is_instance_id
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import errands, failures, health, indexes, jobs, pairing, runners, standing
+from runyard.core.record import (
+    errands,
+    failures,
+    health,
+    indexes,
+    instances,
+    jobs,
+    pairing,
+    reruns,
+    runners,
+    standing,
+)
 from runyard.core.timers import Alarm
 
 SETTLED_AFTER_S = 30.0  # a listener that ends after this long was not a failed launch
@@ -23,6 +35,9 @@ _WITH_JOB = (*_AT_WORK, Phase.STALLED)
 
 
 def host_reported(fleet: Fleet, report: HostReport) -> None:
+    if report.spec.name not in fleet.hosts and is_instance_id(report.spec.name):
+        instances.look_again(fleet)  # it has ended, or the cloud's list will bring it
+        return
     host = health.host_named(fleet, report.spec.name)
     before, was_up = host.report, host.up
     host.report, host.silent_since = report, None
@@ -35,6 +50,21 @@ def host_reported(fleet: Fleet, report: HostReport) -> None:
     if before is None or not was_up or _conditions(report) != _conditions(before):
         _conditions_changed(fleet, host, before, report)
 
+    _runners_reported(fleet, host, report)
+    fleet.review.update(host.checking)
+    fleet.reshift |= bool(fleet.removing)
+
+    if host.instance is not None:
+        instances.reported(fleet, host, report)
+    elif before is None or report.standing is not before.standing:
+        standing.reported(fleet, host, before, report.standing)
+    if report.results:
+        errands.answered(fleet, host, report.results)
+    if report.admissions or host.admissions:
+        failures.admissions_reported(fleet, host, report.admissions)
+
+
+def _runners_reported(fleet: Fleet, host: Host, report: HostReport) -> None:
     unreported = host.runners.copy()
     for seen in report.runners:
         known = unreported.pop(seen.name, None)
@@ -45,15 +75,6 @@ def host_reported(fleet: Fleet, report: HostReport) -> None:
     for name, runner in unreported.items():
         if name in host.orders and report.version >= runner.ordered:
             _exited(fleet, runner, "", None)
-    fleet.review.update(host.checking)
-    fleet.reshift |= bool(fleet.removing)
-
-    if before is None or report.standing is not before.standing:
-        standing.reported(fleet, host, before, report.standing)
-    if report.results:
-        errands.answered(fleet, host, report.results)
-    if report.admissions or host.admissions:
-        failures.admissions_reported(fleet, host, report.admissions)
 
 
 def _conditions(report: HostReport) -> tuple[object, ...]:
@@ -87,6 +108,8 @@ def host_lost(fleet: Fleet, name: str) -> None:
         host.silent_since = fleet.now
         runners.release_idle(fleet, host)
         health.assess(fleet, host)
+        if host.instance is not None:
+            instances.look_again(fleet)
 
 
 def _adopt(fleet: Fleet, host: Host, seen: RunnerReport) -> None:
@@ -156,6 +179,7 @@ def _exited(fleet: Fleet, runner: Runner, result: str, problem: Problem | None) 
         runners.event(fleet, runner, "exited", Reason.RUNNER_LOST, problem.detail if problem else "")
         if runner.stage is Stage.LAUNCHED:
             failures.note_loss(fleet, runner.host, runner.demand)
+            reruns.runner_lost(fleet, runner, fleet.now - reruns.NOTICED_WITHIN_S)
     elif problem is None or runner.stage is Stage.STOPPING or runner.stage is Stage.DELETING:
         runners.event(fleet, runner, "exited", Reason.STOPPED)
     else:

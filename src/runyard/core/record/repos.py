@@ -11,7 +11,7 @@ from runyard.core.heat import Heat
 from runyard.core.jobs import Job, JobStatus, Run, owner_of
 from runyard.core.model import Repo, Watch
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import jobs
+from runyard.core.record import jobs, reruns
 from runyard.core.timers import Alarm
 
 REPO_HALF_LIFE_S = 86_400.0
@@ -93,6 +93,8 @@ def job_event(fleet: Fleet, fact: JobEvent) -> None:
 
 def run_event(fleet: Fleet, fact: RunEvent) -> None:
     """Only the end of a run is of use: it spares the last look for jobs whose events were lost."""
+    if fact.run.id in fleet.losses and fact.run.status is JobStatus.COMPLETED:
+        reruns.run_ended(fleet, fact.run.id)
     watch = fleet.watches.get(fact.run.id)
     if watch is not None and fact.run.status is JobStatus.COMPLETED:
         attempt = max((demand.job.run_attempt for demand in watch.live.values()), default=watch.attempt)

@@ -19,6 +19,7 @@ from runyard.core.history import Decision, RunnerEvent
 from runyard.core.hosts import Phase
 from runyard.core.journal import Intent, Stage
 from runyard.core.model import Demand, Host, Runner
+from runyard.core.pools import is_instance_id
 from runyard.core.reasons import Problem, Reason
 from runyard.core.record import health, indexes, pairing
 from runyard.core.timers import Alarm
@@ -37,7 +38,9 @@ def host_of(fleet: Fleet, runner_name: str) -> str:
 
 
 def add(fleet: Fleet, intent: Intent, reason: Reason) -> Runner:
-    host = health.host_named(fleet, intent.host)
+    # An instance that has ended must not come back as a host for the sake of its registrations.
+    gone = intent.host not in fleet.hosts and is_instance_id(intent.host)
+    host = (health.unheard_host if gone else health.host_named)(fleet, intent.host)
     runner = fleet.runners[intent.name] = Runner(
         intent.name,
         host,
@@ -65,6 +68,8 @@ def restore(fleet: Fleet, intent: Intent) -> None:
     stage = {Stage.REGISTERING: Stage.LEFTOVER, Stage.DELETING: Stage.CHECKING}.get(
         intent.stage, intent.stage
     )
+    if intent.host not in fleet.hosts and is_instance_id(intent.host):
+        stage = Stage.LEFTOVER
     reason = Reason.LEFTOVER if stage is Stage.LEFTOVER else Reason.ADOPTED
     runner = add(fleet, replace(intent, stage=stage), reason)
     if runner.holds_slot:

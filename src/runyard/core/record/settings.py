@@ -7,7 +7,7 @@ from runyard.core.fleet import Fleet
 from runyard.core.model import Stance
 from runyard.core.policy import Policy
 from runyard.core.reasons import Reason
-from runyard.core.record import health, pairing, repos, roles, standing
+from runyard.core.record import health, pairing, pools, repos, roles, standing
 from runyard.core.rules import Mode
 from runyard.core.timers import Alarm
 
@@ -27,8 +27,10 @@ def restore_marks(fleet: Fleet, marks: Mapping[str, float]) -> None:
 def follow(fleet: Fleet, policy: Policy) -> None:
     before, fleet.policy = fleet.policy, policy
     _follow_scopes(fleet, before, policy)
+    pools.follow(fleet)
     for name in policy.tier_order:
-        health.host_named(fleet, name)
+        if name not in fleet.pools:
+            health.host_named(fleet, name)
     for host in list(fleet.hosts.values()):
         unknown = host.report is None and not host.runners
         if unknown and host.name in before.tier_order and host.name not in policy.tier_order:

@@ -17,6 +17,7 @@ _ENDLESS_ALARMS = (
     Alarm.AIRING,
     Alarm.TIERS,
     Alarm.ACCOUNT,
+    Alarm.POOLS,
 )
 
 

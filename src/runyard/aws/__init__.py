@@ -1,0 +1,1 @@
+"""Instances and the stack. Importing anything here but `names` needs the `aws` extra."""

@@ -1,0 +1,41 @@
+"""What `aws deploy` found out and decided, kept in the stack's table for the controller."""
+
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from runyard.aws.account import AWS_ERRORS, Account, AwsError, code_of
+from runyard.aws.table import Table
+
+_KEY = ("stack", "deployment")
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    serverless: bool  # the one controller is the Lambda
+    version: str  # of runyard
+    instance_role_id: str  # AWS knows an instance as this, a colon and its id
+    subnets: dict[str, tuple[str, ...]]  # by pool
+    webhook_url: str
+    config: str = ""  # the Lambda's, as TOML; it names no file and holds no secret
+
+
+_ADAPTER = TypeAdapter(Deployment)
+
+
+def save_deployment(account: Account, deployment: Deployment) -> None:
+    Table(account).put(*_KEY, _ADAPTER.dump_json(deployment).decode())
+
+
+def load_deployment(account: Account) -> Deployment:
+    """Raises `AwsError`."""
+    place = f"{account.names.stack} in {account.region}"
+    try:
+        body = Table(account).get(*_KEY)
+    except AWS_ERRORS as error:
+        if code_of(error) != "ResourceNotFoundException":
+            raise AwsError(f"Cannot read the stack {place}: {error}") from error
+        body = None
+    if body is None:
+        raise AwsError(f"There is no stack {place}. Run `runyard aws deploy`.")
+    return _ADAPTER.validate_json(body)

@@ -1,0 +1,200 @@
+"""An instance's life.
+
+    launched or found -> ready -> dismissed -> ended by us
+    any of them -> reclaimed, or ended by itself
+
+Each step is a mark, so that a restart carries on from it.
+"""
+
+from collections.abc import Mapping
+
+from runyard.core.budget import back_off_s
+from runyard.core.cloud import Rented
+from runyard.core.facts import Registration
+from runyard.core.fleet import Fleet
+from runyard.core.history import Decision, Metric
+from runyard.core.hosts import HostReport
+from runyard.core.jobs import JobStatus
+from runyard.core.journal import Stage
+from runyard.core.model import Host
+from runyard.core.months import month_around
+from runyard.core.reasons import Problem, Reason
+from runyard.core.record import health, reruns, runners
+from runyard.core.rental import Instance, Pool
+
+DUDS_TO_PAUSE = 3
+PAUSE_S = (1800.0, 86_400.0)  # the first and the longest
+LIST_AT_MOST_EVERY_S = 5.0
+NEWEST_BOOT_WEIGHT = 0.3
+RECLAIMED_AFTER_S = 90.0  # the warning comes two minutes ahead, and reaches us late
+
+
+def note(fleet: Fleet, instance: Instance, action: str, reason: Reason, detail: str = "") -> None:
+    entry = Decision(fleet.now, action, reason, host=instance.rented.id, detail=detail or instance.pool.name)
+    fleet.outcome.history.append(entry)
+
+
+def enter(fleet: Fleet, pool: Pool, rented: Rented) -> Instance:
+    hourly_usd = pool.spec.hourly_usd if rented.hourly_usd is None else rented.hourly_usd
+    instance = Instance(rented, pool, hourly_usd, known_since=fleet.now)
+    # Those of one launch keep the order that they came in.
+    by_age = sorted([*pool.instances.values(), instance], key=lambda each: each.rented.launched_at)
+    pool.instances = {each.rented.id: each for each in by_age}
+    host = fleet.hosts[rented.id] = fleet.instances[rented.id] = health.unheard_host(fleet, rented.id)
+    host.instance = instance
+    market = "spot" if rented.spot else "on-demand"
+    key = f"instance {rented.id} {pool.name} {market} {rented.instance_type or '-'} {hourly_usd!r}"
+    fleet.mark(key, rented.launched_at)
+    health.sort_tiers(fleet)
+    health.assess(fleet, host)
+    fleet.reorder[host.name] = host  # an agent answers a new order at once
+    fleet.rematch = True
+    return instance
+
+
+def look_again(fleet: Fleet) -> None:
+    inventory = fleet.inventory
+    if not inventory.failures:
+        inventory.due_at = min(inventory.due_at, inventory.asked_at + LIST_AT_MOST_EVERY_S)
+        fleet.rematch = True
+
+
+def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
+    instance = host.instance
+    assert instance is not None
+    if instance.ready_at is None and report.not_ready is None:
+        pool, instance.ready_at = instance.pool, fleet.now
+        fleet.mark(f"ready {host.name}", fleet.now)
+        if instance.known_since < instance.rented.launched_at + LIST_AT_MOST_EVERY_S * 2:
+            boot_s = fleet.now - instance.rented.launched_at
+            known = f"boot {pool.subject}" in fleet.marks
+            pool.boot_s += (boot_s - pool.boot_s) * (NEWEST_BOOT_WEIGHT if known else 1)
+            fleet.mark(f"boot {pool.subject}", pool.boot_s)
+        if pool.duds < DUDS_TO_PAUSE:
+            count_duds(fleet, pool, 0)
+        note(fleet, instance, "instance-ready", Reason.LISTENING)
+        fleet.outcome.history.append(instance.record())
+        fleet.rematch = True
+    fleet.resize |= instance.leaving is not None
+
+
+def take_stock(fleet: Fleet, host: Host, instance: Instance) -> None:
+    if instance.ready_at is None or not host.up:
+        return
+    idle = not host.jobs
+    if idle != (instance.idle_since is not None):
+        instance.idle_since = fleet.now if idle else None
+        fleet.mark(f"idle {host.name}", instance.idle_since)
+    if not instance.proved and any(runner.took_job_at is not None for runner in host.runners.values()):
+        instance.proved = True
+        fleet.mark(f"proved {host.name}", fleet.now)
+        count_duds(fleet, instance.pool, 0)
+    # A short disk or high pressure passes with the jobs that cause it.
+    unfit = host.failures >= health.TRIAL_AFTER_FAILURES or (host.blocker is not None and idle)
+    if unfit != (instance.unfit_since is not None):
+        instance.unfit_since = fleet.now if unfit else None
+
+
+def count_duds(fleet: Fleet, pool: Pool, duds: int) -> None:
+    if duds == pool.duds:
+        return
+    paused = duds >= DUDS_TO_PAUSE
+    # Instances that were launched together fail together, and must not lengthen the pause.
+    if not paused:
+        pool.paused_until = float("-inf")
+    elif fleet.now >= pool.paused_until:
+        pool.paused_until = fleet.now + back_off_s(duds - DUDS_TO_PAUSE + 1, *PAUSE_S)
+    pool.duds = duds
+    fleet.mark(f"duds {pool.subject}", duds or None)
+    fleet.mark(f"paused {pool.subject}", pool.paused_until if paused else None)
+    fleet.notice(f"{pool.subject} (boots)", Problem(Reason.POOL_PAUSED) if paused else None)
+
+
+def dismiss(fleet: Fleet, host: Host, reason: Reason) -> None:
+    instance = host.instance
+    assert instance is not None
+    if instance.leaving is not None:
+        if reason is not Reason.FORCED:
+            return
+        fleet.mark(f"leaving {host.name} {instance.leaving}", None)
+    instance.leaving = reason
+    fleet.mark(f"leaving {host.name} {reason}", fleet.now)
+    note(fleet, instance, "dismiss-instance", reason)
+    if reason is Reason.NEVER_REPORTED or (reason is Reason.INSTANCE_UNFIT and not instance.proved):
+        count_duds(fleet, instance.pool, instance.pool.duds + 1)
+    health.assess(fleet, host)
+    fleet.review.update(dict.fromkeys(host.runners))
+    fleet.rematch = True
+
+
+def warned(fleet: Fleet, host: Host) -> None:
+    instance = host.instance
+    assert instance is not None
+    if instance.warned_at is None:
+        instance.warned_at = fleet.now
+        fleet.mark(f"warned {host.name}", fleet.now)
+        fleet.count(Metric.SPOT_INTERRUPTIONS)
+        dismiss(fleet, host, Reason.RECLAIMED)
+        # A job that has not reached its runner yet would only be killed there.
+        runners.release_idle(fleet, host)
+
+
+def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
+    instance = host.instance
+    assert instance is not None
+    pool, now = instance.pool, fleet.now
+    if reclaimed and instance.warned_at is None:
+        fleet.count(Metric.SPOT_INTERRUPTIONS)
+    reason = Reason.RECLAIMED if reclaimed or instance.warned_at is not None else instance.leaving
+    if reason is None and instance.ready_at is None:  # a boot that fails powers the instance off
+        reason = Reason.NEVER_REPORTED
+        count_duds(fleet, pool, pool.duds + 1)
+    reason = reason or Reason.INSTANCE_GONE
+    if reason is not Reason.FORCED:
+        lost_from = (host.silent_since or now) - reruns.NOTICED_WITHIN_S
+        if instance.warned_at is not None:
+            lost_from = min(lost_from, instance.warned_at + RECLAIMED_AFTER_S)
+        reruns.host_lost(fleet, host, lost_from)
+    for runner in list(host.runners.values()):
+        if runner.stage is Stage.DELETING:
+            runners.free_slot(fleet, runner)
+        elif runner.stage is Stage.STOPPING:
+            runners.forget(fleet, runner)
+        else:
+            runners.leave_over(fleet, runner)
+
+    _charge(fleet, instance)
+    note(fleet, instance, "instance-ended", reason)
+    fleet.outcome.history.append(instance.record(now, reason))
+    fleet.inventory.ended.append(host.name)
+    del pool.instances[host.name], fleet.instances[host.name]
+    host.silent_since = host.silent_since or now
+    health.drop_host(fleet, host)
+    fleet.rematch = True
+
+
+def _charge(fleet: Fleet, instance: Instance) -> None:
+    pool, now = instance.pool, fleet.now
+    if now >= pool.month[1]:
+        fleet.mark(f"spent {pool.subject} {pool.month[0]:.0f}", None)
+        pool.month, pool.ended_usd = month_around(now), 0.0
+    pool.ended_usd += instance.cost_usd(pool.month[0], max(now, instance.rented.launched_at + 60))
+    fleet.mark(f"spent {pool.subject} {pool.month[0]:.0f}", pool.ended_usd)
+
+
+def runners_listed(fleet: Fleet, scope: str, listed: Mapping[str, Registration], listed_at: float) -> None:
+    """A long-silent instance gives up each runner that GitHub has offline, with no job running."""
+    for host in fleet.instances.values():
+        instance = host.instance
+        if (
+            instance is None
+            or host.silent_since is None
+            or not host.silent_since < instance.inquired_at <= listed_at
+        ):
+            continue
+        for runner in [runner for runner in host.runners.values() if runner.scope == scope]:
+            found = listed.get(runner.name)
+            running = runner.demand is not None and runner.demand.job.status is JobStatus.RUNNING
+            idle = found is None or not (found.online or found.busy)
+            if idle and not running and runner.stage is not Stage.DELETING:
+                runners.leave_over(fleet, runner)

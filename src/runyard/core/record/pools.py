@@ -1,0 +1,273 @@
+"""Pools: the policy for them, our calls to the cloud, and its answers."""
+
+import math
+from dataclasses import replace
+from typing import assert_never
+
+from runyard.core.actions import Dismiss, Inquire, Launch, PoolAction
+from runyard.core.budget import back_off_s
+from runyard.core.calls import ListRunners
+from runyard.core.cloud import (
+    CloudFact,
+    CloudFailed,
+    EndInstance,
+    InstanceEnded,
+    InstancesListed,
+    InstancesStarted,
+    ListInstances,
+    ReclaimWarned,
+    Rented,
+    StartInstances,
+)
+from runyard.core.fleet import Fleet
+from runyard.core.history import Decision
+from runyard.core.jobs import Job
+from runyard.core.months import month_around
+from runyard.core.pools import Market, PoolSpec
+from runyard.core.reasons import Problem, Reason
+from runyard.core.record import health, instances
+from runyard.core.rental import Pool
+
+LIST_EVERY_S = 120.0
+LIST_IDLE_EVERY_S = 1800.0
+LISTED_WITHIN_S = 300.0  # a new instance can be missing from the list for minutes
+LAUNCH_BACK_OFF_S = (5.0, 300.0)
+CALL_BACK_OFF_S = (2.0, 120.0)
+GIVE_UP_LAUNCH_S = 600.0  # by then the list shows whatever it started
+ON_DEMAND_FOR_S = 120.0
+
+
+def follow(fleet: Fleet) -> None:
+    place = {name: index for index, name in enumerate(fleet.policy.tier_order)}
+    specs = sorted(fleet.policy.pools, key=lambda spec: place.get(spec.name, len(place)))
+    pools = {spec.name: fleet.pools.get(spec.name) or Pool(spec) for spec in specs}
+    for spec in specs:
+        pools[spec.name].spec = spec
+    fleet.pools = pools | {name: pool for name, pool in fleet.pools.items() if name not in pools}
+    for name, pool in fleet.pools.items():
+        pool.retired = name not in pools
+
+
+def _pool_named(fleet: Fleet, name: str) -> Pool:
+    if name not in fleet.pools:
+        fleet.pools[name] = Pool(PoolSpec(name, frozenset(), max=0), retired=True)
+    return fleet.pools[name]
+
+
+def restore(fleet: Fleet) -> None:
+    marks = [(key.split(), at) for key, at in sorted(fleet.marks.items())]
+    for (kind, name, *about), at in marks:
+        if kind == "instance":
+            pool, market, instance_type, hourly_usd = about
+            rented = Rented(name, pool, at, market == "spot", instance_type.strip("-"), float(hourly_usd))
+            instances.enter(fleet, _pool_named(fleet, pool), rented)
+    for (kind, name, *about), at in marks:
+        if name in fleet.instances:
+            _restore_instance(fleet, name, kind, about, at)
+        elif name.startswith("pool/") and (known := fleet.pools.get(name.removeprefix("pool/"))):
+            _restore_pool(fleet, known, kind, about, at)
+
+
+def _restore_instance(fleet: Fleet, name: str, kind: str, about: list[str], at: float) -> None:
+    host = fleet.instances[name]
+    instance = host.instance
+    assert instance is not None
+    match kind:
+        case "ready":
+            instance.ready_at = at
+        case "idle":
+            instance.idle_since = at
+        case "proved":
+            instance.proved = True
+        case "warned":
+            instance.warned_at = at
+        case "leaving":
+            instance.leaving = Reason(about[0])
+            health.assess(fleet, host)
+
+
+def _restore_pool(fleet: Fleet, pool: Pool, kind: str, about: list[str], at: float) -> None:
+    match kind:
+        case "launch":
+            token, count, market, reason = about
+            pool.launch = StartInstances(fleet.id, pool.name, token, int(count), market == "spot")
+            pool.launch_reason, pool.launched_at = Reason(reason), at
+        case "spent":
+            pool.month, pool.ended_usd = month_around(float(about[0])), at
+        case "boot":
+            pool.boot_s = at
+        case "duds":
+            pool.duds = int(at)
+        case "paused":
+            pool.paused_until = at
+            fleet.notice(f"{pool.subject} (boots)", Problem(Reason.POOL_PAUSED))
+        case "woken":
+            pool.woken_to, pool.woken_until = int(about[0]), at
+        case "dormant":
+            pool.dormant = True
+
+
+def job_arrived(fleet: Fleet, job: Job) -> bool:
+    """Whether a pool could run it."""
+    terms = fleet.policy.terms(job.repo, job.labels)
+    pools = [pool for pool in fleet.pools.values() if pool.fits(job.labels, terms)]
+    for pool in pools:
+        if pool.dormant:
+            pool.dormant = False
+            fleet.mark(f"dormant {pool.subject}", None)
+    return bool(pools)
+
+
+def take_stock(fleet: Fleet) -> None:
+    """After each matching, and before the pools are sized."""
+    for pool in list(fleet.pools.values()):
+        for name, instance in pool.instances.items():
+            instances.take_stock(fleet, fleet.hosts[name], instance)
+        if pool.spec.monthly_budget_usd is not None or f"{pool.subject} (budget)" in fleet.problems:
+            spent = Problem(Reason.POOL_BUDGET) if pool.is_over_budget(fleet.now) else None
+            fleet.notice(f"{pool.subject} (budget)", spent)
+        if pool.trouble is not None and fleet.now >= pool.retry_at + LAUNCH_BACK_OFF_S[1] and not pool.launch:
+            _launch_went(fleet, pool, None)  # nothing has needed another, so no success will come to say so
+        if pool.retired and not (pool.instances or pool.launch):
+            instances.count_duds(fleet, pool, 0)
+            _launch_went(fleet, pool, None)
+            del fleet.pools[pool.name]
+
+
+def acted(fleet: Fleet, action: PoolAction) -> None:
+    match action:
+        case Launch():
+            _launching(fleet, fleet.pools[action.call.pool], action)
+        case Dismiss():
+            instances.dismiss(fleet, fleet.instances[action.instance_id], action.reason)
+        case Inquire():
+            host = fleet.instances[action.instance_id]
+            fleet.pools[host.known_as].instances[host.name].inquired_at = fleet.now
+            for runner in host.runners.values():
+                fleet.want_read(ListRunners(runner.scope))
+        case EndInstance():
+            instance = fleet.pools[action.pool].instances[action.instance_id]
+            instance.ending = True
+            instances.note(fleet, instance, "end-instance", action.reason)
+            fleet.outcome.cloud_calls.append(action)
+        case ListInstances():
+            fleet.inventory.is_out, fleet.inventory.asked_at = True, fleet.now
+            fleet.inventory.due_at = math.inf
+            fleet.outcome.cloud_calls.append(action)
+        case _:
+            assert_never(action)
+
+
+def _launch_key(pool: Pool, call: StartInstances) -> str:
+    market = "spot" if call.spot else "on-demand"
+    return f"launch {pool.subject} {call.token} {call.count} {market} {pool.launch_reason}"
+
+
+def _launching(fleet: Fleet, pool: Pool, action: Launch) -> None:
+    call = action.call
+    if call != pool.launch:
+        pool.launch, pool.launch_reason, pool.launched_at = call, action.reason, fleet.now
+        pool.launches += 1
+        fleet.mark(_launch_key(pool, call), fleet.now)
+        detail = f"{call.count} {'spot' if call.spot else 'on demand'} for {pool.name}"
+        fleet.outcome.history.append(Decision(fleet.now, "launch", action.reason, detail=detail))
+    pool.launch_is_out = True
+    fleet.outcome.cloud_calls.append(call)
+
+
+def cloud_said(fleet: Fleet, fact: CloudFact) -> None:
+    fleet.rematch = True
+    match fact:
+        case InstancesStarted():
+            _started(fleet, fleet.pools[fact.call.pool], fact)
+        case InstancesListed():
+            _listed(fleet, fact)
+        case InstanceEnded():
+            if host := fleet.instances.get(fact.call.instance_id):
+                instances.gone(fleet, host, reclaimed=False)
+        case ReclaimWarned():
+            if host := fleet.instances.get(fact.instance_id):
+                instances.warned(fleet, host)
+        case CloudFailed():
+            _failed(fleet, fact)
+        case _:
+            assert_never(fact)
+
+
+def _found(fleet: Fleet, rented: Rented) -> None:
+    if not rented.ended and rented.id not in fleet.instances and rented.id not in fleet.inventory.ended:
+        instance = instances.enter(fleet, _pool_named(fleet, rented.pool), rented)
+        fleet.outcome.history.append(instance.record())
+
+
+def _settle_launch(fleet: Fleet, pool: Pool, call: StartInstances) -> None:
+    fleet.mark(_launch_key(pool, call), None)
+    pool.launch, pool.launch_is_out = None, False
+
+
+def _started(fleet: Fleet, pool: Pool, fact: InstancesStarted) -> None:
+    _settle_launch(fleet, pool, fact.call)
+    for rented in fact.instances:
+        # The answer to a repeat does not say when the first call took effect.
+        _found(fleet, replace(rented, launched_at=min(rented.launched_at, pool.launched_at)))
+    fleet.inventory.due_at = min(fleet.inventory.due_at, fleet.now + LIST_EVERY_S)
+    problem = None
+    if len(fact.instances) < fact.call.count:
+        problem = fact.problem or Problem(Reason.NO_CAPACITY)
+        if fact.call.spot and pool.spec.market is Market.SPOT_THEN_ON_DEMAND:
+            pool.on_demand_until, problem = fleet.now + ON_DEMAND_FOR_S, None
+    _launch_went(fleet, pool, problem)
+
+
+def _launch_went(fleet: Fleet, pool: Pool, problem: Problem | None) -> None:
+    pool.trouble = problem
+    pool.failures = pool.failures + 1 if problem else 0
+    pool.retry_at = fleet.now + back_off_s(pool.failures, *LAUNCH_BACK_OFF_S) if problem else -math.inf
+    fleet.notice(pool.subject, problem)
+
+
+def _listed(fleet: Fleet, fact: InstancesListed) -> None:
+    inventory = fleet.inventory
+    listed = {rented.id: rented for rented in fact.instances}
+    for name, host in list(fleet.instances.items()):
+        rented, instance = listed.get(name), host.instance
+        assert instance is not None
+        if rented is not None and rented.ended:
+            instances.gone(fleet, host, rented.reclaimed)
+        elif (
+            rented is None
+            and not host.up
+            and inventory.asked_at > instance.rented.launched_at + LISTED_WITHIN_S
+        ):
+            instances.gone(fleet, host, reclaimed=False)
+    for rented in fact.instances:
+        _found(fleet, rented)
+    inventory.is_out, inventory.is_read, inventory.failures = False, True, 0
+    watchful = any(host.instance and host.instance.warned_at is not None for host in fleet.instances.values())
+    every_s = LIST_EVERY_S / 6 if watchful else LIST_EVERY_S if fleet.instances else LIST_IDLE_EVERY_S
+    inventory.due_at = min(inventory.due_at, fleet.now + every_s)
+    fleet.notice("AWS", None)
+
+
+def _failed(fleet: Fleet, fact: CloudFailed) -> None:
+    now = fleet.now
+    match call := fact.call:
+        case StartInstances():
+            pool = fleet.pools[call.pool]
+            pool.launch_is_out = False
+            if now >= pool.launched_at + GIVE_UP_LAUNCH_S:
+                _settle_launch(fleet, pool, call)
+                instances.look_again(fleet)
+            _launch_went(fleet, pool, fact.problem)
+        case EndInstance():
+            if (host := fleet.instances.get(call.instance_id)) and (instance := host.instance):
+                instance.ending, instance.failures = False, instance.failures + 1
+                instance.retry_at = now + back_off_s(instance.failures, *CALL_BACK_OFF_S)
+                instances.note(
+                    fleet, instance, "end-instance-failed", fact.problem.reason, fact.problem.detail
+                )
+        case ListInstances():
+            inventory = fleet.inventory
+            inventory.is_out, inventory.failures = False, inventory.failures + 1
+            inventory.due_at = now + back_off_s(inventory.failures, *CALL_BACK_OFF_S)
+            fleet.notice("AWS", fact.problem)
