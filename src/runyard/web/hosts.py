@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Depends, HTTPException
 
+from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
 from runyard.app.hosts import Declined, HostEntry, Invite
 from runyard.config import values
@@ -28,7 +29,21 @@ async def _explain_refusals() -> AsyncIterator[None]:
 HostName = Annotated[str, Depends(_host_name)]
 
 
-def hosts_router(daemon: Daemon) -> APIRouter:
+def hosts_router(access: FleetAccess) -> APIRouter:
+    router = APIRouter(prefix="/hosts", dependencies=[Depends(_explain_refusals)])
+
+    @router.post("/drain")
+    async def drain(host: HostName) -> Reply:
+        return _done(await access.command(DrainHost(host)))
+
+    @router.post("/resume")
+    async def resume(host: HostName) -> Reply:
+        return _done(await access.command(ResumeHost(host)))
+
+    return router
+
+
+def members_router(daemon: Daemon) -> APIRouter:
     router = APIRouter(prefix="/hosts", dependencies=[Depends(_explain_refusals)])
 
     @router.get("")
@@ -38,14 +53,6 @@ def hosts_router(daemon: Daemon) -> APIRouter:
     @router.post("/invite")
     async def invite(host: HostName) -> Invite:
         return await daemon.hosts.invite(host)
-
-    @router.post("/drain")
-    async def drain(host: HostName) -> Reply:
-        return _done(await daemon.controller.command(DrainHost(host)))
-
-    @router.post("/resume")
-    async def resume(host: HostName) -> Reply:
-        return _done(await daemon.controller.command(ResumeHost(host)))
 
     @router.post("/remove")
     async def remove(host: HostName, force: Annotated[bool, Body()] = False) -> Reply:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from runyard.app.daemon import Daemon
+from runyard.app.access import FleetAccess
 from runyard.config import values
 from runyard.config.fields import Label
 from runyard.core.commands import AddRunner, Command, Migrate, Reply, TendRunner
@@ -24,11 +24,11 @@ class NewRunner(BaseModel):
     supervisor: Supervisor | None = None
 
 
-def runners_router(daemon: Daemon) -> APIRouter:
+def runners_router(access: FleetAccess) -> APIRouter:
     router = APIRouter()
 
     async def obey(command: Command) -> Reply:
-        reply = await daemon.controller.command(command)
+        reply = await access.command(command)
         if not reply.ok:
             raise HTTPException(409, "\n".join(reply.lines))
         return reply
@@ -36,7 +36,7 @@ def runners_router(daemon: Daemon) -> APIRouter:
     def scope_of(text: str) -> str:
         read = values.exact_repo if "/" in text.strip("/") else values.org
         try:
-            return read(text, daemon.settings.github.url)
+            return read(text, access.settings.github.url)
         except ValueError as error:
             raise HTTPException(400, f"{error}.") from None
 
@@ -59,7 +59,7 @@ def runners_router(daemon: Daemon) -> APIRouter:
     @router.get("/admissions")
     async def admissions(limit: Annotated[int, Query(ge=1, le=10_000)] = 50) -> list[AdmissionRecord]:
         """The newest first."""
-        await daemon.archive.flush()
-        return await asyncio.to_thread(daemon.history.recent_admissions, limit)
+        await access.catch_up()
+        return await asyncio.to_thread(access.history.recent_admissions, limit)
 
     return router
