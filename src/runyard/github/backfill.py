@@ -9,9 +9,9 @@ from runyard.core.calls import Call, ListJobs, ListRepos, ListRuns
 from runyard.core.facts import CallFailed, QuotaSpent, ReposListed
 from runyard.core.jobs import Job, Run
 from runyard.github.backfill_pace import Charge, Pace
-from runyard.github.client import GitHub, scope_path
+from runyard.github.client import GitHub
 from runyard.github.errors import GitHubError
-from runyard.github.exchange import PER_PAGE
+from runyard.github.exchange import PER_PAGE, scope_path
 from runyard.github.pages import PageCache
 from runyard.github.payloads import CountedJobsPage, CountedRunsPage, Model, decode
 from runyard.github.permissions import READ_ACTIONS

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self, assert_never
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from runyard.core.calls import (
     NEWEST_RUNS,
@@ -18,7 +18,9 @@ from runyard.core.calls import (
     ListRepos,
     ListRunners,
     ListRuns,
+    ReadEnding,
     Register,
+    Rerun,
 )
 from runyard.core.facts import (
     AnnotationsListed,
@@ -36,13 +38,13 @@ from runyard.core.facts import (
     RunsListed,
     TokenIssued,
 )
-from runyard.core.jobs import Run, is_repo, owner_of
+from runyard.core.jobs import Run, owner_of
 from runyard.core.reasons import Problem, Reason
-from runyard.github import payloads
+from runyard.github import endings, payloads
 from runyard.github.connection import Connection
 from runyard.github.credentials import Credential
-from runyard.github.errors import GitHubError
-from runyard.github.exchange import Exchange
+from runyard.github.errors import GitHubError, none_if_missing
+from runyard.github.exchange import Exchange, scope_path
 from runyard.github.pages import PageCache
 from runyard.github.payloads import Repository, decode
 from runyard.github.permissions import READ_ACTIONS, READ_CHECKS, READ_REPOS, for_runners
@@ -118,6 +120,10 @@ class GitHub:
                 return await _list_packages(exchange, call)
             case ListAnnotations():
                 return await _list_annotations(exchange, call)
+            case ReadEnding():
+                return await endings.read_ending(exchange, call)
+            case Rerun():
+                return await endings.rerun(exchange, call)
             case IssueToken():
                 return TokenIssued(call, self.url, await _registration_token(exchange, call.scope))
             case ListRepos():
@@ -151,10 +157,6 @@ class GitHub:
         raise GitHubError(Reason.NOT_FOUND, f"{self._credential.source} reaches no repository of {owner}")
 
 
-def scope_path(scope: str) -> str:
-    return f"/{'repos' if is_repo(scope) else 'orgs'}/{quote(scope)}"
-
-
 def _runners_path(scope: str) -> str:
     return f"{scope_path(scope)}/actions/runners"
 
@@ -177,11 +179,7 @@ async def _registration_token(exchange: Exchange, scope: str) -> str:
 
 async def _deregister(exchange: Exchange, call: Deregister) -> Deregistered:
     path = f"{_runners_path(call.scope)}/{call.github_id}"
-    try:
-        await exchange.write("DELETE", path, for_runners(call.scope, "write"))
-    except GitHubError as error:
-        if error.problem.reason is not Reason.NOT_FOUND:
-            raise
+    await none_if_missing(exchange.write("DELETE", path, for_runners(call.scope, "write")))
     return Deregistered(call)
 
 

@@ -1,10 +1,15 @@
 """Why GitHub did not do what was asked, as a reason that the core can act on."""
 
+from collections.abc import Awaitable
+from typing import TypeVar
+
 import httpx2
 from pydantic import BaseModel, ValidationError
 
 from runyard.core.reasons import Problem, Reason
 from runyard.github.headers import retry_after_s
+
+T = TypeVar("T")
 
 MESSAGE_CHARS = 200
 
@@ -14,6 +19,15 @@ class GitHubError(Exception):
         super().__init__(detail)
         self.problem = Problem(reason, detail)
         self.retry_after_s = retry_after_s
+
+
+async def none_if_missing(request: Awaitable[T]) -> T | None:
+    try:
+        return await request
+    except GitHubError as error:
+        if error.problem.reason is not Reason.NOT_FOUND:
+            raise
+        return None
 
 
 class _ErrorBody(BaseModel):

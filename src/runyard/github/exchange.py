@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
+from urllib.parse import quote
 
 import httpx2
 
 from runyard.core.facts import Quota
+from runyard.core.jobs import is_repo
 from runyard.core.reasons import Reason
 from runyard.github.connection import Connection
 from runyard.github.credentials import Credential
@@ -19,6 +21,10 @@ Parse = Callable[[bytes], Iterable[Item]]
 
 PER_PAGE = 100
 MAX_PAGES = 100
+
+
+def scope_path(scope: str) -> str:
+    return f"/{'repos' if is_repo(scope) else 'orgs'}/{quote(scope)}"
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from typing import Literal
 from runyard.core.jobs import is_repo
 
 READ_ACTIONS = 'the repository permission "Actions: read" (classic token: repo)'
+WRITE_ACTIONS = 'the repository permission "Actions: write" (classic token: repo)'
 READ_CHECKS = 'the repository permission "Checks: read" (classic token: repo)'
 READ_REPOS = 'the repository permission "Metadata: read" (classic token: repo)'
 

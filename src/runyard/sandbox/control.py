@@ -3,52 +3,36 @@
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, fields
-from functools import wraps
 from hashlib import sha256
 from itertools import count
 from math import inf
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from runyard.sandbox.control_work import WorkControls
 from runyard.sandbox.face import keys
 from runyard.sandbox.face.access import ALL_PERMISSIONS, USER, App, Installation, Permissions
 from runyard.sandbox.face.runner_files import standing_files
 from runyard.sandbox.face.site import Download, Fault, LoggedCall, Site
 from runyard.sandbox.face.webhooks import Delivery, Target
-from runyard.sandbox.model import Conclusion, Job, JobSpec, Limits, Quirks, Refused, Run, Scope
+from runyard.sandbox.model import Conclusion, Killer, Limits, Quirks, Refused, Scope
+from runyard.sandbox.operations import OPERATIONS, known, operation
 from runyard.sandbox.views import AppView, Counters, JobView, RunnerView, RunView, StandingRunner
 
-P = ParamSpec("P")
-K = TypeVar("K")
-T = TypeVar("T")
+__all__ = ["OPERATIONS", "Sandbox"]
 
-OPERATIONS: set[str] = set()
 LOG_TIMES = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
 
 
-def operation(method: Callable[Concatenate["Sandbox", P], T]) -> Callable[Concatenate["Sandbox", P], T]:
-    OPERATIONS.add(method.__name__)
-
-    @wraps(method)
-    def then_pump(self: "Sandbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return method(self, *args, **kwargs)
-        finally:
-            self._site.pump()
-
-    return then_pump
-
-
-class Sandbox:
+class Sandbox(WorkControls):
     """A running sandbox, from `runyard.sandbox.server.serve`. Call it on its own event loop."""
 
     def __init__(self, site: Site) -> None:
-        self._site = site
-        self._github = site.github
+        super().__init__(site)
         self._app_ids = count(7001)
         self.url = site.url  # for `[github] url`
         self.api_url = site.bodies.api
@@ -76,7 +60,7 @@ class Sandbox:
 
     @operation
     def revoke_token(self, token: str) -> None:
-        _known(self._site.access.tokens, token, "token").expires_at = 0
+        known(self._site.access.tokens, token, "token").expires_at = 0
 
     @operation
     def add_app(
@@ -94,66 +78,6 @@ class Sandbox:
         ids = {each.account: each.id for each in app.installations.values()}
         return AppView(app.id, app.client_id, keys.as_pem(), ids)
 
-    # Work
-
-    @operation
-    def queue_job(
-        self,
-        repo: str,
-        script: str = "true",
-        labels: Sequence[str] = ("self-hosted",),
-        key: str = "test",
-        hold: Literal["waiting", "pending"] | None = None,
-    ) -> JobView:
-        """A run of one job with one step."""
-        return self.queue_run(repo, [JobSpec(key, tuple(labels), (script,), hold=hold)]).jobs[0]
-
-    @operation
-    def queue_run(
-        self,
-        repo: str,
-        jobs: Sequence[JobSpec],
-        workflow: str = "ci",
-        event: str = "push",
-        later: int = 0,
-        age_s: float = 0,
-    ) -> RunView:
-        """`later` keeps the run open for that many calls of `add_job`; `age_s` dates it back."""
-        where = _known(self._github.repos, repo.lower(), "repository")
-        now = time.time() - age_s
-        return RunView.of(
-            self._github.queue_run(where, jobs, now, workflow=workflow, event=event, later=later)
-        )
-
-    @operation
-    def add_job(self, run_id: int, job: JobSpec) -> JobView:
-        return JobView.of(self._github.add_job(self._run(run_id), job, time.time()))
-
-    @operation
-    def approve(self, job_id: int) -> None:
-        self._github.approve(self._job(job_id), time.time())
-
-    @operation
-    def cancel(self, run_id: int) -> None:
-        self._github.cancel(self._run(run_id), time.time())
-
-    @operation
-    def cancel_job(self, job_id: int) -> None:
-        self._github.cancel_job(self._job(job_id), time.time())
-
-    @operation
-    def refuse_job(self, job_id: int, annotation: str) -> None:
-        """Fail a queued job without starting it, as GitHub does for an account that has not paid."""
-        job = self._job(job_id)
-        if job.started_at is not None or job.ended_at is not None:
-            raise Refused(409, f"Job {job_id} has already started or ended.")
-        self._github.refuse(job, annotation, time.time())
-
-    @operation
-    def rerun(self, run_id: int, failed_only: bool = False) -> RunView:
-        self._github.rerun(self._run(run_id), time.time(), failed_only=failed_only)
-        return self.run(run_id)
-
     # Runners
 
     @operation
@@ -166,7 +90,7 @@ class Sandbox:
     @operation
     def play_runner(self, runner_id: int) -> JobView | None:
         """Bring a runner online with no process behind it, and start the job that it is given, if any."""
-        runner = _known(self._github.registry.by_id, runner_id, "runner")
+        runner = known(self._github.registry.by_id, runner_id, "runner")
         if not runner.online:
             self._github.connect(runner, time.time())
         if runner.job is None:
@@ -181,6 +105,26 @@ class Sandbox:
     @operation
     def finish_job(self, job_id: int, conclusion: Conclusion = Conclusion.SUCCESS) -> None:
         self._github.finish(self._job(job_id), Conclusion(conclusion), time.time())
+
+    @operation
+    def lose_runner(self, runner_id: int, signalled: bool = False) -> None:
+        """Its job fails after `dead_runner_busy_s` or, if signalled, `signalled_job_fails_s`."""
+        runner = known(self._github.registry.by_id, runner_id, "runner")
+        (self._github.signal if signalled else self._github.lose)(runner, time.time())
+
+    @operation
+    def fail_lost_jobs(self) -> list[JobView]:
+        """Fail now, and not in ten minutes, each job whose runner has been seen to go."""
+        lost = [
+            job
+            for job in self._github.runs.jobs.values()
+            if job.ended_at is None
+            and job.runner
+            and (job.runner.silent_since is not None or not job.runner.online)
+        ]
+        for job in lost:
+            self._github.finish(job, Conclusion.FAILURE, time.time(), Killer.LOST)
+        return [JobView.of(job) for job in lost]
 
     @operation
     def offer_download(self, tarball: Path, version: str, sha256_checksum: str | None = None) -> None:
@@ -242,7 +186,7 @@ class Sandbox:
 
     @operation
     def exhaust_quota(self, resets_in_s: float = 3600, remaining: int = 0, token: str | None = None) -> None:
-        quota = _known(self._site.access.tokens, token or self.token, "token").quota
+        quota = known(self._site.access.tokens, token or self.token, "token").quota
         limit = self._github.meter.limits.primary_per_hour
         if quota is None or limit is None:
             raise Refused(409, "There is no quota to exhaust.")
@@ -285,22 +229,10 @@ class Sandbox:
     def deliveries(self) -> list[Delivery]:
         return list(self._site.webhooks.log)
 
-    def _job(self, job_id: int) -> Job:
-        return _known(self._github.runs.jobs, job_id, "job")
-
-    def _run(self, run_id: int) -> Run:
-        return _known(self._github.runs.by_id, run_id, "run")
-
     def _scope(self, name: str) -> Scope:
         if scope := self._github.scope(name):
             return scope
         raise Refused(404, f"The sandbox has no repository or organisation {name!r}.")
-
-
-def _known(index: dict[K, T], key: K, kind: str) -> T:
-    if key not in index:
-        raise Refused(404, f"The sandbox has no {kind} {key!r}.")
-    return index[key]
 
 
 def _change(settings: Quirks | Limits, changes: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from runyard.sandbox.face.access import USER, Installation
-from runyard.sandbox.model import GitHub, Job, Repo, Run, Runner, Status, Step
+from runyard.sandbox.model import GitHub, Job, Killer, Repo, Run, Runner, Status, Step
 
 Json = dict[str, Any]
 
@@ -38,6 +38,10 @@ def head_sha(run: Run) -> str:
 
 def workflow_path(run: Run) -> str:
     return f".github/workflows/{run.workflow}.yml"
+
+
+def workflow_id(run: Run) -> int:
+    return crc32(f"{run.repo.name}/{run.workflow}".encode())
 
 
 def _identity(kind: str, number: int) -> Json:
@@ -132,7 +136,7 @@ class Bodies:
         }
 
     def workflow(self, run: Run) -> Json:
-        number = crc32(f"{run.repo.name}/{run.workflow}".encode())
+        number = workflow_id(run)
         page = f"{self._url}/{run.repo.name}/actions/workflows/{number}"
         return {
             **_identity("Workflow", number),
@@ -162,7 +166,7 @@ class Bodies:
             "conclusion": run.conclusion,
             "run_number": run.id % 10**9,
             "run_attempt": run.attempt,
-            "head_branch": "main",
+            "head_branch": run.head.branch,
             "head_sha": head_sha(run),
             "created_at": timestamp(run.created_at),
             "updated_at": timestamp(run.updated_at),
@@ -185,7 +189,7 @@ class Bodies:
                 "committer": author,
             },
             "repository": repo,
-            "head_repository": repo,
+            "head_repository": self.brief_repo(_fork(run)) if run.head.fork else repo,
         }
 
     def job(self, job: Job, status: Status) -> Json:
@@ -199,7 +203,7 @@ class Bodies:
             "run_attempt": job.attempt,
             "name": job.spec.name or job.spec.key,
             "workflow_name": run.workflow,
-            "head_branch": "main",
+            "head_branch": run.head.branch,
             "head_sha": head_sha(run),
             "labels": job.spec.labels,
             "status": status,
@@ -208,7 +212,12 @@ class Bodies:
             "started_at": timestamp(job.started_at if started else job.created_at),
             "completed_at": timestamp(job.ended_at if over else None),
             **self._runner_of(job, started),
-            "steps": [_step(*each) for each in sorted(job.steps.items())] if started else [],
+            "steps": [
+                _step(*each, timed=not (over and job.killed_by is Killer.LOST))
+                for each in sorted(job.steps.items())
+            ]
+            if started
+            else [],
             "url": f"{repo_url}/actions/jobs/{job.id}",
             "run_url": f"{repo_url}/actions/runs/{run.id}",
             "check_run_url": f"{repo_url}/check-runs/{job.id}",
@@ -241,14 +250,19 @@ class Bodies:
         return dict(zip(names, values, strict=True))
 
 
-def _step(number: int, step: Step) -> Json:
+def _fork(run: Run) -> Repo:
+    name = f"{run.head.fork}/{run.repo.name.partition('/')[2]}"
+    return Repo(crc32(name.encode()), name, run.repo.private, ())
+
+
+def _step(number: int, step: Step, timed: bool) -> Json:
     return {
         "number": number,
         "name": step.name,
         "status": Status.COMPLETED if step.conclusion else Status.IN_PROGRESS,
         "conclusion": step.conclusion,
-        "started_at": timestamp(step.started_at),
-        "completed_at": timestamp(step.ended_at),
+        "started_at": timestamp(step.started_at if timed else None),
+        "completed_at": timestamp(step.ended_at if timed else None),
     }
 
 

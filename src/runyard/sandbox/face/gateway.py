@@ -125,6 +125,15 @@ def rest(endpoint: str, act: Callable[[Call], Any], status: int = 200) -> Handle
     return handle
 
 
+def handlers(acts: Sequence[tuple[str, Callable[[Call], object], int]], *bases: str) -> dict[str, Handler]:
+    """Each act, with its status, under each base path, which takes the place of `{}` in its endpoint."""
+    return {
+        endpoint: rest(endpoint, act, status)
+        for template, act, status in acts
+        for endpoint in (template.replace("{}", base) for base in bases)
+    }
+
+
 def quota_figures(site: Site, quota: Quota, now: float) -> dict[str, int]:
     limit = found(site.github.meter.limits.primary_per_hour)
     quota.refresh(now)

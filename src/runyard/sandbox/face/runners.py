@@ -9,7 +9,7 @@ from starlette.responses import Response
 from runyard.sandbox.face import bodies
 from runyard.sandbox.face.access import Permissions
 from runyard.sandbox.face.bodies import Json, timestamp
-from runyard.sandbox.face.gateway import Call, found, rest
+from runyard.sandbox.face.gateway import Call, found, handlers
 from runyard.sandbox.face.runner_files import jit_config
 from runyard.sandbox.face.site import Site
 from runyard.sandbox.model import Refused, Runner
@@ -119,9 +119,4 @@ _ACTS: list[tuple[str, Callable[[Call], object], int]] = [
     ("GET {}/runner-groups", runner_groups, 200),
 ]
 
-HANDLERS = {
-    endpoint: rest(endpoint, act, status)
-    for template, act, status in _ACTS
-    for base in ("/repos/{owner}/{repo}/actions", "/orgs/{org}/actions")
-    for endpoint in [template.replace("{}", base)]
-}
+HANDLERS = handlers(_ACTS, "/repos/{owner}/{repo}/actions", "/orgs/{org}/actions")

@@ -7,6 +7,7 @@ from runyard.sandbox.model.quirks import Order, Quirks
 from runyard.sandbox.model.records import (
     Conclusion,
     Gone,
+    Head,
     Job,
     JobSpec,
     Killer,
@@ -26,6 +27,7 @@ __all__ = [
     "Event",
     "GitHub",
     "Gone",
+    "Head",
     "Job",
     "JobSpec",
     "Killer",

@@ -18,6 +18,7 @@ from runyard.sandbox.model.quirks import Quirks, strikes
 from runyard.sandbox.model.records import (
     Conclusion,
     Gone,
+    Head,
     Job,
     JobSpec,
     Killer,
@@ -31,7 +32,23 @@ from runyard.sandbox.model.records import (
     Step,
 )
 from runyard.sandbox.model.registry import Registry
-from runyard.sandbox.model.runs import COMPLETED, IN_PROGRESS, PENDING, QUEUED, WAITING, Runs, check_needs
+from runyard.sandbox.model.runs import (
+    COMPLETED,
+    IN_PROGRESS,
+    PENDING,
+    QUEUED,
+    WAITING,
+    Runs,
+    check_needs,
+    follows,
+    passed_keys,
+)
+
+MAIN = Head()
+LAST_WORDS = {
+    Killer.LOST: "The self-hosted runner lost communication with the server. Verify the machine is running.",
+    Killer.SIGNAL: "The runner has received a shutdown signal.",
+}
 
 
 class GitHub:
@@ -99,13 +116,20 @@ class GitHub:
         workflow: str = "ci",
         event: str = "push",
         later: int = 0,
+        head: Head = MAIN,
+        cancel_in_progress: bool = False,
     ) -> Run:
         """The run stays open for `later` more jobs, which `add_job` brings at times of its own."""
         if not jobs:
             raise Refused(422, "A run needs at least one job.")
         if any(spec.needs for spec in jobs):
             check_needs(jobs)
-        run = self.runs.open(repo, workflow, event, later, now)
+        run = self.runs.open(repo, workflow, event, head, later, now)
+        if cancel_in_progress:
+            for old in [
+                old for old in repo.runs.values() if old.status is not COMPLETED and follows(run, old)
+            ]:
+                self.cancel(old, now)
         self._add_jobs(run, jobs, now)
         return run
 
@@ -127,13 +151,15 @@ class GitHub:
     def cancel(self, run: Run, now: float) -> None:
         if run.status is COMPLETED:
             raise Refused(409, "Cannot cancel a workflow run that is completed.")
-        blocked, run.blocked, run.later = run.blocked, [], 0
+        blocked, run.blocked = run.blocked, [spec for spec in run.blocked if spec.gate]
+        run.later, run.cancelled = 0, True
         for spec in blocked:
-            self.runs.skip(run, spec, Conclusion.CANCELLED, now)
-        for job in run.jobs:
+            if not spec.gate:
+                self.runs.skip(run, spec, Conclusion.CANCELLED, now)
+        for job in [job for job in run.jobs if not job.spec.gate]:
             self.cancel_job(job, now)
         if run.status is not COMPLETED:
-            self.runs.settle(run, now)
+            self._add_jobs(run, (), now)
 
     def cancel_job(self, job: Job, now: float) -> None:
         """A running job goes on until its runner calls `finish`, or the grace is over."""
@@ -197,6 +223,13 @@ class GitHub:
             self._kill_by_delete(job, now)
         return True
 
+    def signal(self, runner: Runner, now: float) -> None:
+        """The runner is told to stop, job or no job. `lose` is the other way to go: without a word."""
+        self.disconnect(runner, now)
+        if (job := runner.job) and job.runner is runner:
+            cancel(job.timer)
+            job.timer = self._agenda.set(now + self.quirks.signalled_job_fails_s, self._shut_down, job)
+
     def report_step(
         self, job: Job, number: int, name: str, now: float, conclusion: Conclusion | None = None
     ) -> None:
@@ -214,15 +247,24 @@ class GitHub:
         job.killed_by = job.killed_by or killed_by
         if job.killed_by is Killer.TIMEOUT and self.quirks.timeout_concludes_failure:
             conclusion = Conclusion.FAILURE
+        if killed_by in LAST_WORDS:
+            job.annotations += (LAST_WORDS[killed_by],)
+        run = job.run
+        if job.spec.gate and conclusion is Conclusion.SUCCESS and not passed_keys(run) >= {*job.spec.needs}:
+            conclusion = Conclusion.FAILURE
+            self.report_step(job, max(job.steps, default=0) + 1, "Check the needs", now, conclusion)
         if job.status is QUEUED:
             dispatch.withdraw_job(job)
         runner, job.assignee = job.runner or job.assignee, None
         job.conclusion, job.ended_at = conclusion, now
-        run = job.run
         self.runs.move(job, COMPLETED, now)
         if runner:
             self._presence.release(runner, job.runner is runner, now)
-        self._add_jobs(run, (), now)
+        if job.spec.fail_fast and conclusion is Conclusion.FAILURE:
+            for leg in [leg for leg in run.jobs if leg.spec.key == job.spec.key]:
+                self.cancel_job(leg, now)
+        if run.status is not COMPLETED:
+            self._add_jobs(run, (), now)
 
     # Jobs
 
@@ -291,6 +333,11 @@ class GitHub:
         minutes, seconds = divmod(int(job.spec.timeout_s), 60)
         job.annotations += (f"The job has exceeded the maximum execution time of {minutes}m{seconds}s",)
         self.cancel_job(job, now)
+
+    def _shut_down(self, job: Job, now: float) -> None:
+        for number, step in list(job.steps.items()):
+            self.report_step(job, number, step.name, now, Conclusion.CANCELLED)
+        self.finish(job, Conclusion.FAILURE, now, Killer.SIGNAL)
 
     def _abandon(self, job: Job, now: float) -> None:
         self.finish(job, Conclusion.CANCELLED, now)

@@ -43,7 +43,8 @@ class Quirks:
     dead_runner_online_s: float = 1
     dead_runner_gets_jobs: bool = False
     dead_runner_keeps_session: bool = False  # so that a restart meets a conflict until it is offline
-    dead_runner_busy_s: float = 600
+    dead_runner_busy_s: float = 600  # and then its job fails
+    signalled_job_fails_s: float = 20
     version_retires_at: dict[str, float] = field(default_factory=dict)
     retired_runner_told: bool = True  # else it listens and gets nothing
 

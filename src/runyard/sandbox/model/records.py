@@ -79,6 +79,15 @@ class JobSpec:
     hosted: bool = False  # GitHub runs it, in `duration_s`
     duration_s: float = 0
     timeout_s: float = 360 * 60
+    gate: bool = False  # `if: always()`: it runs however its needs ended, and fails unless all passed
+    fail_fast: bool = False  # its failure cancels the other legs
+
+
+class Head(NamedTuple):
+    """Where a run's commit is."""
+
+    branch: str = "main"
+    fork: str = ""  # the owner of the fork, for a pull request from one
 
 
 @dataclass(slots=True, eq=False)
@@ -128,6 +137,7 @@ class Run:
     started_at: float  # of the latest attempt
     updated_at: float
     later: int  # jobs that `add_job` has yet to add
+    head: Head
     attempt: int = 1
     status: Status = Status.QUEUED
     conclusion: Conclusion | None = None
@@ -136,6 +146,7 @@ class Run:
     blocked: list[JobSpec] = field(default_factory=list)  # by `needs`, and so not listed yet
     tally: dict[Status, int] = field(default_factory=lambda: defaultdict(int))
     begun: bool = False
+    cancelled: bool = False  # as a whole, by a person or a newer run
     etag: int = 0
     jobs_etag: int = 0
 

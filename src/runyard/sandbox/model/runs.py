@@ -3,16 +3,19 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from math import inf
 
 from runyard.sandbox.model.dispatch import label_set
 from runyard.sandbox.model.outbox import Outbox
-from runyard.sandbox.model.quirks import Quirks
-from runyard.sandbox.model.records import Conclusion, Job, JobSpec, Refused, Repo, Run, Status
+from runyard.sandbox.model.quirks import DAY_S, Quirks
+from runyard.sandbox.model.records import Conclusion, Head, Job, JobSpec, Refused, Repo, Run, Status
 
 FILTERED_CAP = 1000
 ANY_TIME = (-inf, inf)
+RERUN_WITHIN_S = 30 * DAY_S
+MOST_RERUNS = 50
+COMMIT_EVENTS = ("push", "pull_request", "pull_request_target")
 
 # Looking a member up on its enum is slow enough to show in a replay.
 QUEUED, WAITING, PENDING, IN_PROGRESS, COMPLETED = Status
@@ -53,8 +56,13 @@ class Runs:
             runs = [run for run in runs if created[0] <= run.created_at < created[1]]
         return len(runs), runs[start : min(stop, FILTERED_CAP)]
 
-    def open(self, repo: Repo, workflow: str, event: str, later: int, now: float) -> Run:
-        run = Run(next(self._run_ids), repo, workflow, event, now, now, now, later)
+    def is_superseded(self, run: Run) -> bool:
+        """Whether its workflow has run since for the same branch or pull request."""
+        newer = takewhile(lambda other: other is not run, reversed(run.repo.runs.values()))
+        return any(follows(other, run) for other in newer)
+
+    def open(self, repo: Repo, workflow: str, event: str, head: Head, later: int, now: float) -> Run:
+        run = Run(next(self._run_ids), repo, workflow, event, now, now, now, later, head)
         self.by_id[run.id] = repo.runs[run.id] = repo.runs_in[QUEUED][run.id] = run
         repo.pushed_at = now
         self._restate(run, QUEUED, now)
@@ -65,10 +73,13 @@ class Runs:
         """Begin a new attempt, and return the jobs that must run again."""
         if run.status is not COMPLETED:
             raise Refused(403, "This workflow is already running")
+        too_late = now > run.created_at + RERUN_WITHIN_S or run.attempt > MOST_RERUNS
+        if too_late or (failed_only and run.conclusion is Conclusion.SUCCESS):
+            raise Refused(403, "This workflow run cannot be retried")
         old, run.jobs = run.jobs, []
         run.earlier_jobs += tuple(old)
         run.attempt += 1
-        run.started_at, run.conclusion, run.begun = now, None, False
+        run.started_at, run.conclusion, run.begun, run.cancelled = now, None, False, False
         run.tally.clear()
         self._finished.pop(run.id, None)
         self._restate(run, QUEUED, now)
@@ -116,7 +127,7 @@ class Runs:
         job.etag = job.run.jobs_etag = next(self._stamps)
 
     def unblock(self, run: Run, now: float) -> list[JobSpec]:
-        """Skip the jobs whose needs have failed, and return those whose needs have all passed."""
+        """Skip the jobs whose needs have failed, and return those that may now run."""
         freed: list[JobSpec] = []
         while True:
             unfinished = {job.spec.key for job in run.jobs if job.status is not COMPLETED}
@@ -125,10 +136,9 @@ class Runs:
             if not ready:
                 return freed
             run.blocked = [spec for spec in run.blocked if not unfinished.isdisjoint(spec.needs)]
-            passed = {job.spec.key for job in run.jobs}
-            passed -= {job.spec.key for job in run.jobs if job.conclusion is not Conclusion.SUCCESS}
+            passed = passed_keys(run)
             for spec in ready:
-                if passed.issuperset(spec.needs):
+                if spec.gate or passed.issuperset(spec.needs):
                     freed.append(spec)
                 else:
                     self.skip(run, spec, Conclusion.SKIPPED, now)
@@ -165,8 +175,8 @@ class Runs:
 
     def _conclude(self, run: Run, now: float) -> None:
         conclusions = {job.conclusion for job in run.jobs}
-        worst = (each for each in (Conclusion.CANCELLED, Conclusion.FAILURE) if each in conclusions)
-        run.conclusion = next(worst, Conclusion.SUCCESS)
+        worst = (each for each in (Conclusion.FAILURE, Conclusion.CANCELLED) if each in conclusions)
+        run.conclusion = Conclusion.CANCELLED if run.cancelled else next(worst, Conclusion.SUCCESS)
         self._restate(run, COMPLETED, now)
         self._outbox.tell_run("completed", run, now)
         if self._keep_finished is not None:
@@ -193,6 +203,17 @@ class Runs:
         del self.by_id[run.id], run.repo.runs[run.id]
         for job in (*run.earlier_jobs, *run.jobs):
             del self.jobs[job.id]
+
+
+def follows(newer: Run, run: Run) -> bool:
+    """A dispatch or a schedule follows nothing: each has inputs of its own."""
+    same = (newer.workflow, newer.event, newer.head) == (run.workflow, run.event, run.head)
+    return same and newer.id > run.id and run.event in COMMIT_EVENTS
+
+
+def passed_keys(run: Run) -> set[str]:
+    failed = {job.spec.key for job in run.jobs if job.conclusion is not Conclusion.SUCCESS}
+    return {job.spec.key for job in run.jobs} - failed
 
 
 def check_needs(specs: Sequence[JobSpec]) -> None:
