@@ -114,8 +114,31 @@ class Inquire:
     reason: ClassVar[Reason] = Reason.CHECK_RUNNERS
 
 
-PoolAction = Launch | Dismiss | Inquire | EndInstance | ListInstances
-Action = Call | Assign | Retire | Verify | Abandon | Expect | Tend | Shift | Grow | Shrink | Look | PoolAction
+@value
+class Gauge:
+    """How many instances the pool's work would fill now."""
+
+    pool: str
+    level: int
+    reason: ClassVar[Reason] = Reason.HEADROOM
+
+
+PoolAction = Launch | Dismiss | Inquire | Gauge | EndInstance | ListInstances
+Action = (
+    Call
+    | Assign
+    | Retire
+    | Verify
+    | Abandon
+    | Expect
+    | Tend
+    | Shift
+    | Grow
+    | Shrink
+    | Look
+    | Gauge
+    | PoolAction
+)
 
 
 @dataclass(slots=True)

@@ -11,14 +11,13 @@ from runyard.core.diagnosis import diagnose, is_for_github, lane_full
 from runyard.core.fleet import Fleet
 from runyard.core.hosts import Phase
 from runyard.core.jobs import JobStatus
-from runyard.core.model import Demand, Host, Standing
+from runyard.core.model import STRIKES, Demand, Host, Standing
 from runyard.core.planner.draft import Draft
 from runyard.core.planner.forecast import can_register, is_in_service, slots_coming
-from runyard.core.planner.growing import hold_on
+from runyard.core.planner.launching import hold_on
 from runyard.core.planner.matching import YIELD_AFTER_S
 from runyard.core.planner.slots import caps_for, fits, in_the_way, is_leaving, runner_for
 from runyard.core.reasons import Reason
-from runyard.core.record.pairing import STRIKES
 from runyard.core.rental import Pool
 from runyard.core.rules import Terms
 from runyard.core.standing import Activity

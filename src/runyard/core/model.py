@@ -16,6 +16,7 @@ from runyard.core.standing import OURS, Activity, Drain, StandingOrders, Standin
 from runyard.core.values import value
 
 Kind = tuple[str, frozenset[str]]  # a repo or scope, and a set of labels
+STRIKES = 3  # idle matching runners that may leave a job untaken before it is tried less often
 _MAYBE_WORKING = frozenset(Phase) - JOBLESS
 _BUSY = (Activity.BUSY, Activity.HELD)
 _RUNNING = (Activity.IDLE, Activity.STARTING, *_BUSY)
@@ -262,6 +263,15 @@ class Host:
     def jobs(self) -> int:
         """Those that it has, or has a runner for."""
         return self.used[HOST] - len(self.jobless)
+
+    @property
+    def work(self) -> int:
+        """Its `jobs`, less those that GitHub keeps failing to hand over, which are not worth an instance."""
+        struck = (
+            runner.took_job_at is None and runner.demand is not None and runner.demand.strikes >= STRIKES
+            for runner in self.runners.values()
+        )
+        return self.jobs - sum(struck)
 
     @property
     def up(self) -> bool:

@@ -12,7 +12,7 @@ from runyard.core.journal import Saved
 from runyard.core.model import Host
 from runyard.core.planner import plan
 from runyard.core.policy import Policy
-from runyard.core.record import pools, reruns, roles, runners, settings
+from runyard.core.record import habits, pools, reruns, roles, runners, settings
 from runyard.core.record.dispatch import record_action, record_fact, ring
 from runyard.core.standing import StandingOrders
 from runyard.core.timers import Alarm
@@ -23,6 +23,7 @@ def restore(saved: Saved, policy: Policy, now: float) -> Fleet:
     settings.restore_marks(fleet, saved.timers)
     settings.follow(fleet, policy)
     pools.restore(fleet)
+    habits.restore(fleet)
     reruns.restore(fleet)
     for name in policy.repos:
         fleet.budget(name).sent(ListRuns, now)  # the checks before a start have just listed each

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from runyard.core.fleet import Fleet
 from runyard.core.planner.forecast import is_coming
-from runyard.core.planner.growing import hold_on
 from runyard.core.planner.keeping import idle_window_s
+from runyard.core.planner.launching import hold_on
 from runyard.core.pools import Growth, Market
 from runyard.core.reasons import Reason
 from runyard.core.rental import Instance, Pool

@@ -2,7 +2,8 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 from runyard import admission
 from runyard.core.calls import Register
@@ -15,7 +16,7 @@ from runyard.core.rental import Instance, Pool
 
 RUNNER_START_S = 8.0  # from a free slot to a job's first step
 OVERDUE_BY = 1.25  # a job that has run this much longer than usual gives no hint of its end
-MOST_FORECAST = 2000
+MOST_FORECAST = 500
 
 Slots = list[float]  # a heap of the times at which each is free; infinity where that is unknown
 
@@ -46,8 +47,10 @@ def slots_coming(fleet: Fleet, pool: Pool) -> int:
 class Forecast:
     """Hands out slots in the order that they come free. It leaves reserved slots out."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, pools: bool) -> None:
         self._fleet = fleet
+        self._hosts = [host for host in fleet.tiers if host.blocker is None and (pools or not host.instance)]
+        self._pools = list(fleet.pools.values()) if pools else []
         self._slots: dict[tuple[str, str], Slots] = {}
         self._open_to: dict[Kind, list[list[Slots]]] = {}
 
@@ -61,12 +64,6 @@ class Forecast:
         for slots in choice:
             heapq.heapreplace(slots, until)
 
-    def add(self, pool: Pool, instances: int) -> None:
-        """Instances that are about to be launched."""
-        slots = self._coming(pool)
-        for _ in range(instances * pool.spec.slots):
-            heapq.heappush(slots, self._fleet.now + pool.boot_s)
-
     def _choices(self, job: Job) -> list[list[Slots]]:
         """Each is a host's slots, and those of the lanes that the job would need there."""
         fleet, kind = self._fleet, (job.repo, job.labels)
@@ -74,10 +71,10 @@ class Forecast:
             terms, scope = fleet.policy.terms(*kind), fleet.policy.scope_of(job.repo)
             self._open_to[kind] = [
                 [self._lane(host, lane) for lane in (admission.HOST, *sorted(lanes)) if lane in host.caps]
-                for host in fleet.tiers
-                if host.blocker is None and fits(host, job.labels, terms)
+                for host in self._hosts
+                if fits(host, job.labels, terms)
                 for lanes in runner_for(host, scope, job.labels, terms)[1:]
-            ] + [[self._coming(pool)] for pool in fleet.pools.values() if pool.fits(job.labels, terms)]
+            ] + [[self._coming(pool)] for pool in self._pools if pool.fits(job.labels, terms)]
         return self._open_to[kind]
 
     def _lane(self, host: Host, lane: str) -> Slots:
@@ -127,17 +124,26 @@ def _free_at(choice: list[Slots]) -> float:
     return max(slots[0] if slots else math.inf for slots in choice)
 
 
-def queued_in_turn(fleet: Fleet) -> Iterator[Demand]:
-    """The jobs that need only a slot to get a single-use runner, about in the order that they will."""
-    queues = []
-    for (repo, labels), queue in fleet.queues.items():
-        terms = fleet.policy.terms(repo, labels)
-        if fleet.serves(repo) and fleet.takes_single_use(repo):
-            most = (
-                MOST_FORECAST if terms.max_per_repo is None else terms.max_per_repo - fleet.load.get(repo, 0)
-            )
-            queues.append([(-terms.priority, *place) for place in queue[: max(0, most)]])
-    return (fleet.jobs[job_id] for _, _, job_id in heapq.merge(*queues))
+def servable(fleet: Fleet, kind: Kind) -> int:
+    """How many of its queued jobs need only a slot to get a single-use runner."""
+    repo, queued = kind[0], len(fleet.queues[kind])
+    if not (fleet.serves(repo) and fleet.takes_single_use(repo)):
+        return 0
+    most = fleet.policy.terms(*kind).max_per_repo
+    return queued if most is None else max(0, min(queued, most - fleet.load.get(repo, 0)))
+
+
+def queued_in_turn(fleet: Fleet, kinds: Collection[Kind]) -> Iterator[Demand]:
+    """Those jobs, about in the order of their serving. A kind that leaves `kinds` has no more turns."""
+
+    def turns(kind: Kind) -> Iterator[tuple[int, float, int]]:
+        rank = -fleet.policy.terms(*kind).priority
+        for queued_at, job_id in islice(fleet.queues[kind], servable(fleet, kind)):
+            if kind not in kinds:
+                return
+            yield rank, queued_at, job_id
+
+    return (fleet.jobs[job_id] for _, _, job_id in heapq.merge(*map(turns, kinds)))
 
 
 def expected_starts(fleet: Fleet) -> dict[int, float]:
@@ -147,8 +153,8 @@ def expected_starts(fleet: Fleet) -> dict[int, float]:
         for runner in fleet.runners.values()
         if runner.demand is not None and runner.took_job_at is None
     }
-    forecast = Forecast(fleet)
-    for _, demand in zip(range(MOST_FORECAST // 4), queued_in_turn(fleet), strict=False):
+    forecast = Forecast(fleet, pools=True)
+    for demand in islice(queued_in_turn(fleet, fleet.queues), MOST_FORECAST):
         if (free_at := forecast.next_at(demand.job)) < math.inf:
             forecast.take(demand.job)
             starts[demand.job.id] = free_at + RUNNER_START_S

@@ -11,7 +11,7 @@ from runyard.core.actions import Dismiss, Inquire
 from runyard.core.cloud import EndInstance
 from runyard.core.model import Host
 from runyard.core.planner.draft import Draft
-from runyard.core.planner.keeping import idle_window_s, slots_worth_having
+from runyard.core.planner.keeping import idle_window_s
 from runyard.core.reasons import Reason
 from runyard.core.rental import Instance, Pool
 
@@ -22,12 +22,12 @@ INQUIRE_EVERY_S = 120.0
 _KEEPS_BOOT_LOG = (Reason.NEVER_REPORTED, Reason.INSTANCE_UNFIT)
 
 
-def shrink(draft: Draft, pool: Pool) -> float:
-    """Returns when to look again."""
+def shrink(draft: Draft, pool: Pool, worth: int) -> float:
+    """Keeps `worth` instances, idle or not. Returns when to look again."""
     fleet, now = draft.fleet, draft.now
     staying = [instance for instance in pool.instances.values() if instance.leaving is None]
     left = len(staying)
-    keep = max(pool.least(now), math.ceil(slots_worth_having(fleet, pool) / pool.spec.slots))
+    keep = max(pool.least(now), worth)
     look_at = pool.woken_until if now < pool.woken_until else math.inf
     for place, instance in reversed(list(enumerate(staying))):
         host = fleet.hosts[instance.rented.id]

@@ -81,7 +81,7 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
 def take_stock(fleet: Fleet, host: Host, instance: Instance) -> None:
     if instance.ready_at is None or not host.up:
         return
-    idle = not host.jobs
+    idle = not host.work
     if idle != (instance.idle_since is not None):
         instance.idle_since = fleet.now if idle else None
         fleet.mark(f"idle {host.name}", instance.idle_since)

@@ -11,11 +11,10 @@ from dataclasses import replace
 from runyard.core.budget import back_off_s
 from runyard.core.fleet import Fleet
 from runyard.core.jobs import JobStatus
-from runyard.core.model import Demand, Runner, Standing
+from runyard.core.model import STRIKES, Demand, Runner, Standing
 from runyard.core.record.indexes import index_job, index_runner, index_standing
 from runyard.core.timers import Alarm
 
-STRIKES = 3
 LONGEST_REST_S = 900.0  # GitHub can offer the job again at any moment, and gives no sign of it
 # How long we count on a standing runner for a job. One of ours may first have to be started.
 EXPECT_OURS_S = 30.0

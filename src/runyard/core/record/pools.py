@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import assert_never
 
-from runyard.core.actions import Dismiss, Inquire, Launch, PoolAction
+from runyard.core.actions import Dismiss, Gauge, Inquire, Launch, PoolAction
 from runyard.core.budget import back_off_s
 from runyard.core.calls import ListRunners
 from runyard.core.cloud import (
@@ -25,7 +25,7 @@ from runyard.core.jobs import Job
 from runyard.core.months import month_around
 from runyard.core.pools import Market, PoolSpec
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import health, instances
+from runyard.core.record import habits, health, instances
 from runyard.core.rental import Pool
 
 LIST_EVERY_S = 120.0
@@ -145,6 +145,8 @@ def acted(fleet: Fleet, action: PoolAction) -> None:
             fleet.pools[host.known_as].instances[host.name].inquired_at = fleet.now
             for runner in host.runners.values():
                 fleet.want_read(ListRunners(runner.scope))
+        case Gauge():
+            habits.gauged(fleet, action)
         case EndInstance():
             instance = fleet.pools[action.pool].instances[action.instance_id]
             instance.ending = True
