@@ -10,8 +10,8 @@ import jwt
 import pytest
 from jsonschema import Draft202012Validator
 
-from runyard.sandbox.face import accounts, runners, workflows
 from runyard.sandbox.model import JobSpec
+from runyard.sandbox.server import REST
 from tests.support.waiting import until
 
 # config.sh calls this, but GitHub does not describe it.
@@ -43,7 +43,12 @@ def play_every_state(github):
     github.report_step(github.play_runner(github.jit_config("acme", "three")[0]).id, 1)
     github.cancel(github.queue_job("acme/app").run_id)
     github.refuse_job(github.queue_job("acme/app").id, "Your account is locked.")
-    github.queue_run("acme/app", [JobSpec(hosted=True)])
+    github.queue_run("acme/app", [JobSpec(hosted=True)], event="pull_request", branch="fix", fork="octo")
+    github.queue_job("acme/app", labels=["doomed"])
+    lost = github.play_runner(github.jit_config("acme/app", "four", ["doomed"])[0])
+    github.report_step(lost.id, 1)
+    github.lose_runner(lost.runner_id)
+    github.fail_lost_jobs()
     github.set_quirks(queued_job_runner_is_zero=True, early_queued_says_waiting=True)
     github.queue_job("acme/app", hold="waiting")
     github.queue_job("acme/app", hold="pending")
@@ -52,7 +57,7 @@ def play_every_state(github):
 
 def requests(github):
     """Every endpoint, for as many different subjects as there are."""
-    app = github.add_app(["acme", "solo"])
+    app = github.add_app(["acme", "solo"], webhook_url=f"{github.url}/nowhere")
     claims = {"iss": str(app.id), "iat": int(time.time()) - 60, "exp": int(time.time()) + 500}
     as_app = jwt.encode(claims, app.private_key, "RS256")
     for path in ("/app", "/repos/acme/app", "/orgs/acme", "/users/solo"):
@@ -79,6 +84,35 @@ def requests(github):
         for kind in ("registration", "remove"):
             yield "POST", f"{base}/{kind}-token", github.token, None
         yield "DELETE", f"{base}/{runner['id']}", github.token, None
+
+    base = f"/repos/acme/app/actions/runs/{github.jobs()[-1].run_id}"
+    run = yield "GET", base, github.token, None
+    yield "GET", f"/repos/acme/app/actions/workflows/{run['workflow_id']}/runs", github.token, None
+    for tail in ("cancel", "cancel", "rerun-failed-jobs"):
+        yield "POST", f"{base}/{tail}", github.token, None
+    yield "GET", f"{base}/attempts/2/jobs", github.token, None
+
+    for base in ("/repos/acme/app/hooks", "/orgs/acme/hooks"):
+        wanted = {"name": "web", "config": {"url": f"{github.url}/nowhere", "secret": "s"}}
+        hook = yield "POST", base, github.token, wanted
+        until(lambda: github.deliveries()[-1].status, "the ping")
+        yield "PATCH", f"{base}/{hook['id']}", github.token, wanted
+        yield "GET", base, github.token, None
+        yield "GET", f"{base}/{hook['id']}/deliveries", github.token, None
+        yield "DELETE", f"{base}/{hook['id']}", github.token, None
+    for path in ("/app", "/app/hook/config", "/app/hook/deliveries"):
+        yield "GET", path, as_app, None
+    yield "PATCH", "/app/hook/config", as_app, {"secret": "s"}
+
+    github.put_files("acme/app", {"docs/a.md": "text", "docs/more/b.md": ""})
+    yield "GET", "/repos/acme/app/contents/docs", github.token, None
+    file = yield "GET", "/repos/acme/app/contents/docs/a.md", github.token, None
+    yield "GET", f"/repos/acme/app/git/blobs/{file['sha']}", github.token, None
+
+    manifest = json.dumps({"name": "made", "url": github.url, "redirect_url": github.url})
+    back = github.rest.post(f"{github.url}/settings/apps/new", data={"manifest": manifest}).next_request
+    for _ in range(2):
+        yield "POST", f"/app-manifests/{back.url.params['code']}/conversions", github.token, None
 
 
 def test_every_rest_answer_fits_githubs_description(github, octokit_dir, tmp_path):
@@ -109,7 +143,7 @@ def test_every_rest_answer_fits_githubs_description(github, octokit_dir, tmp_pat
             assert faults(description, described["content"]["application/json"]["schema"], body) == [], path
         if answer.is_success:
             checked.add(endpoint)
-    assert checked == {*accounts.HANDLERS, *runners.HANDLERS, *workflows.HANDLERS} - UNDESCRIBED
+    assert checked == REST.keys() - UNDESCRIBED
 
 
 @pytest.fixture

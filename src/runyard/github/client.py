@@ -45,6 +45,7 @@ from runyard.github.connection import Connection
 from runyard.github.credentials import Credential
 from runyard.github.errors import GitHubError, none_if_missing
 from runyard.github.exchange import Exchange, scope_path
+from runyard.github.installations import AppCredential
 from runyard.github.pages import PageCache
 from runyard.github.payloads import Repository, decode
 from runyard.github.permissions import READ_ACTIONS, READ_CHECKS, READ_REPOS, for_runners
@@ -90,6 +91,15 @@ class GitHub:
             scope_path(repo), READ_REPOS, lambda body: [decode(payloads.Visibility, body)]
         )
         return not found.private
+
+    @property
+    def is_app(self) -> bool:
+        return self._credential.is_app
+
+    async def as_app(self, method: str, path: str, body: object = None) -> bytes:
+        if not isinstance(self._credential, AppCredential):
+            raise GitHubError(Reason.BAD_CREDENTIAL, f"{self._credential.source} is no App; set [github.app]")
+        return await self._credential.call(self._connection, method, path, body)
 
     def exchange(self, scope: str) -> Exchange:
         return Exchange(self._connection, self._credential, self._cache, owner_of(scope))

@@ -73,14 +73,14 @@ class Connection:
         self,
         method: str,
         url: str,
-        token: str,
+        token: str | None,
         *,
         headers: Mapping[str, str] | None = None,
         body: object = None,
         on_response: Callable[[httpx2.Response], None] = lambda _: None,
     ) -> httpx2.Response:
         """The answer, whatever its status. `on_response` also sees the redirects that led to it."""
-        headers = {**HEADERS, **(headers or {}), "authorization": f"Bearer {token}"}
+        headers = {**HEADERS, **(headers or {}), **({"authorization": f"Bearer {token}"} if token else {})}
         try:
             async with asyncio.timeout(self._timeout_s):
                 target = httpx2.URL(url)

@@ -77,5 +77,6 @@ def _message(response: httpx2.Response) -> str | None:
         message = _ErrorBody.model_validate_json(response.content).message
     except ValidationError:
         return None
-    token = response.request.headers["authorization"].removeprefix("Bearer ")
-    return " ".join(message.replace(token, "***").split())[:MESSAGE_CHARS]
+    if token := response.request.headers.get("authorization", "").removeprefix("Bearer "):
+        message = message.replace(token, "***")
+    return " ".join(message.split())[:MESSAGE_CHARS]

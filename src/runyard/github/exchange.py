@@ -45,6 +45,16 @@ class Exchange:
         page, _ = await self._page(self.connection.base + path, needs, parse)
         return page.items
 
+    async def read_once(self, path: str, needs: str, parse: Callable[[bytes], bytes]) -> bytes:
+        """What cannot change, and so is not asked for again while the cache has it."""
+        url = self.connection.base + path
+        if known := self.cache.get((self.owner, url)):
+            return bytes(known.items[0])
+        response, token = await self._request("GET", url, needs)
+        content = parse(response.content)
+        self.cache.put((self.owner, url), Page((content,), None, None, token, len(content)))
+        return content
+
     async def read_all(self, path: str, needs: str, parse: Parse[Item]) -> list[Item]:
         """Every page is asked for, since one that is unchanged says nothing of the next."""
         first = f"{self.connection.base}{path}{'&' if '?' in path else '?'}per_page={PER_PAGE}"

@@ -35,6 +35,13 @@ class AppCredential:
             return token
         return await self._fetches.setdefault(owner, TokenFetch(self._issue))(connection, owner)
 
+    async def call(self, connection: Connection, method: str, path: str, body: object = None) -> bytes:
+        """As the App itself, and not as one of its installations."""
+        response = await self._as_app(connection, method, path, body)
+        if not response.is_success:
+            raise refusal(response, source=self.source, needs="to exist, and to have a webhook")
+        return response.content
+
     async def _issue(self, connection: Connection, owner: str) -> str:
         # Looked up each time, because reinstalling the App gives the installation a new id.
         installation = await self._installation(connection, owner)
@@ -59,11 +66,13 @@ class AppCredential:
                 )
         raise self._refusal(response, owner)
 
-    async def _as_app(self, connection: Connection, method: str, path: str) -> httpx2.Response:
+    async def _as_app(
+        self, connection: Connection, method: str, path: str, body: object = None
+    ) -> httpx2.Response:
         # GitHub rejects a JWT from a clock that is a minute fast, and its rejection tells us the time.
         for _ in range(2):
             jwt = await asyncio.to_thread(self._sign, time.time() + self._clock_offset_s)
-            response = await connection.send(method, connection.base + path, jwt)
+            response = await connection.send(method, connection.base + path, jwt, body=body)
             self._clock_offset_s = github_now(response) - time.time()
             if response.status_code != 401:
                 break

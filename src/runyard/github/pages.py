@@ -7,6 +7,7 @@ from typing import Any
 # Room for the newest runs of over a thousand repositories, in a few tens of megabytes at worst.
 CACHED_ITEMS = 60_000
 PAGE_OVERHEAD_ITEMS = 3
+ITEM_BYTES = 400
 
 Key = tuple[str, str]  # owner and URL: an App's installations share some URLs
 
@@ -17,10 +18,11 @@ class Page:
     next_url: str | None
     etag: str | None
     token: str = field(repr=False)  # the only one that the ETag is good for
+    size_bytes: int = 0  # where the items are files
 
     @property
     def weight(self) -> int:
-        return len(self.items) + PAGE_OVERHEAD_ITEMS
+        return len(self.items) + PAGE_OVERHEAD_ITEMS + self.size_bytes // ITEM_BYTES
 
 
 class PageCache:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from hashlib import sha256
-from itertools import count
 from math import inf
 from pathlib import Path
 from typing import Any, Literal
@@ -14,14 +13,13 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from runyard.sandbox.control_work import WorkControls
-from runyard.sandbox.face import keys
 from runyard.sandbox.face.access import ALL_PERMISSIONS, USER, App, Installation, Permissions
 from runyard.sandbox.face.runner_files import standing_files
 from runyard.sandbox.face.site import Download, Fault, LoggedCall, Site
-from runyard.sandbox.face.webhooks import Delivery, Target
+from runyard.sandbox.face.webhooks import Delivery, Hook
 from runyard.sandbox.model import Conclusion, Killer, Limits, Quirks, Refused, Scope
 from runyard.sandbox.operations import OPERATIONS, known, operation
-from runyard.sandbox.views import AppView, Counters, JobView, RunnerView, RunView, StandingRunner
+from runyard.sandbox.views import AppView, Counters, HookView, JobView, RunnerView, RunView, StandingRunner
 
 __all__ = ["OPERATIONS", "Sandbox"]
 
@@ -33,7 +31,6 @@ class Sandbox(WorkControls):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._app_ids = count(7001)
         self.url = site.url  # for `[github] url`
         self.api_url = site.bodies.api
         self.control_token = secrets.token_urlsafe()
@@ -69,14 +66,29 @@ class Sandbox(WorkControls):
         permissions: Permissions | None = None,
         repos: list[str] | None = None,
         token_life_s: float = 3600,
+        webhook_url: str | None = None,
     ) -> AppView:
-        app = App(
-            next(self._app_ids), ALL_PERMISSIONS if permissions is None else permissions, token_life_s, repos
-        )
-        app.installations = {name.lower(): Installation(next(self._app_ids), app, name) for name in accounts}
+        ids, webhooks = self._site.access.app_ids, self._site.webhooks
+        app = App(next(ids), ALL_PERMISSIONS if permissions is None else permissions, token_life_s, repos)
+        app.installations = {name.lower(): Installation(next(ids), app, name) for name in accounts}
         self._site.access.apps.append(app)
-        ids = {each.account: each.id for each in app.installations.values()}
-        return AppView(app.id, app.client_id, keys.as_pem(), ids)
+        if webhook_url:
+            webhooks.add(Hook(next(webhooks.ids), app, webhook_url, "", app.events))
+        return AppView.of(app)
+
+    @operation
+    def install_app(self, app_id: int, account: str, repos: list[str] | None = None) -> None:
+        """`repos` are all that the App reaches from now on, of any account."""
+        access = self._site.access
+        app = known({app.id: app for app in access.apps}, app_id, "App")
+        if not app.public and account.lower() != app.owner.lower():
+            raise Refused(422, f"A private App can be installed only on its owner, {app.owner}.")
+        app.installations.setdefault(account.lower(), Installation(next(access.app_ids), app, account))
+        app.repos = repos
+
+    @operation
+    def apps(self) -> list[AppView]:
+        return [AppView.of(app) for app in self._site.access.apps]
 
     # Runners
 
@@ -154,13 +166,19 @@ class Sandbox(WorkControls):
         secret: str = "",
         events: Sequence[Literal["workflow_job", "workflow_run"]] = ("workflow_job", "workflow_run"),
     ) -> None:
-        """Begins with a ping. No URL: no webhooks."""
+        """Begins with a ping. It hears of every repository, and REST does not list it. No URL removes it."""
         if url and not url.startswith(("http://", "https://")):
             raise Refused(422, f"The webhook URL must begin with http:// or https://, not {url!r}.")
-        self._site.webhooks.target = Target(url, secret) if url else None
-        self._github.outbox.job_events = bool(url) and "workflow_job" in events
-        self._github.outbox.run_events = bool(url) and "workflow_run" in events
-        self._site.webhooks.ping(list(events))
+        webhooks = self._site.webhooks
+        for old in webhooks.of(None):
+            webhooks.remove(old)
+        if url:
+            webhooks.add(Hook(next(webhooks.ids), None, url, secret, list(events)))
+
+    @operation
+    def forward_webhooks(self, url: str, to: str) -> None:
+        """Hooks made through GitHub's API reach loopback alone, so one with a public `url` needs this."""
+        self._site.webhooks.forwards[url] = to
 
     @operation
     def inject(
@@ -224,6 +242,11 @@ class Sandbox(WorkControls):
     def calls(self, match: str = "", since: float = 0) -> list[LoggedCall]:
         """Requests to REST and from runners, in order of arrival."""
         return [call for call in self._site.calls if call.at >= since and call.matches(match)]
+
+    @operation
+    def hooks(self) -> list[HookView]:
+        """Those of repositories, organisations and Apps."""
+        return [HookView.of(hook) for hook in self._site.webhooks.hooks if hook.owner]
 
     @operation
     def deliveries(self) -> list[Delivery]:

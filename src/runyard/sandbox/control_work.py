@@ -11,6 +11,16 @@ from runyard.sandbox.views import JobView, RunView
 
 class WorkControls(Controls):
     @operation
+    def put_files(self, repo: str, files: dict[str, str | None]) -> None:
+        """On the default branch, by path, as UTF-8. None deletes one."""
+        held = self._site.files[self._repo(repo)]
+        for path, text in files.items():
+            if text is None:
+                held.pop(path, None)
+            else:
+                held[path] = text.encode()
+
+    @operation
     def queue_job(
         self,
         repo: str,

@@ -19,7 +19,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from runyard.sandbox.control import OPERATIONS, Sandbox
-from runyard.sandbox.face import accounts, broker, enrolment, keys, runners, workflows
+from runyard.sandbox.face import (
+    accounts,
+    broker,
+    contents,
+    enrolment,
+    hooks,
+    keys,
+    manifests,
+    runners,
+    workflows,
+)
 from runyard.sandbox.face.routing import Handler, invalid, refusal, route
 from runyard.sandbox.face.runner_files import BROKER
 from runyard.sandbox.face.site import Site
@@ -27,6 +37,14 @@ from runyard.sandbox.model import GitHub, Refused
 
 LOOPBACK = "127.0.0.1"
 KEEP_ALIVE_S = 120  # longer than any client's, so that none sends on a connection that we are closing
+REST = (
+    workflows.HANDLERS
+    | runners.HANDLERS
+    | accounts.HANDLERS
+    | hooks.HANDLERS
+    | contents.HANDLERS
+    | manifests.HANDLERS
+)
 
 
 @asynccontextmanager
@@ -43,6 +61,7 @@ async def serve(port: int = 0, *, seed: int = 0) -> AsyncIterator[Sandbox]:
             log_config=None,
             access_log=False,
             proxy_headers=False,
+            date_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=2,
         )
@@ -87,9 +106,9 @@ def _application(site: Site, sandbox: Sandbox) -> Starlette:
             return refusal(invalid(error))
 
     faces: dict[str, dict[str, Handler]] = {
-        "/api/v3": workflows.HANDLERS | runners.HANDLERS | accounts.HANDLERS | enrolment.HANDLERS,
+        "/api/v3": REST | enrolment.HANDLERS,
         BROKER: broker.HANDLERS | enrolment.LEGACY_HANDLERS,
-        "": {"GET /_downloads/v{version}/{filename}": runners.tarball},
+        "": {"GET /_downloads/v{version}/{filename}": runners.tarball} | manifests.PAGES,
     }
     routes = [route(site, prefix, *each) for prefix, handlers in faces.items() for each in handlers.items()]
     routes.append(Route("/_sandbox/{operation}", control, methods=["POST"]))

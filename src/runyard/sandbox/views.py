@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from runyard.sandbox.model import Conclusion, Job, Killer, Run, Runner, Status
+from runyard.sandbox.face import keys
+from runyard.sandbox.face.access import App, Permissions
+from runyard.sandbox.face.webhooks import Hook
+from runyard.sandbox.model import Conclusion, Job, Killer, Run, Runner, Scope, Status
 
 
 @dataclass(slots=True, frozen=True)
@@ -106,6 +109,27 @@ class AppView:
     client_id: str
     private_key: str  # PEM
     installations: dict[str, int]  # account to installation id
+    owner: str
+    permissions: Permissions
+
+    @classmethod
+    def of(cls, app: App) -> Self:
+        ids = {each.account: each.id for each in app.installations.values()}
+        return cls(app.id, app.client_id, keys.as_pem(), ids, app.owner, app.permissions)
+
+
+@dataclass(slots=True, frozen=True)
+class HookView:
+    scope: str | None  # None: an App's
+    url: str
+    secret: str
+    events: list[str]
+    active: bool
+
+    @classmethod
+    def of(cls, hook: Hook) -> Self:
+        scope = hook.owner.name if isinstance(hook.owner, Scope) else None
+        return cls(scope, hook.url, hook.secret, hook.events, hook.active)
 
 
 @dataclass(slots=True, frozen=True)

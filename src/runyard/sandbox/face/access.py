@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from itertools import count
 from math import inf
 from typing import Literal
 
@@ -17,6 +18,9 @@ ALL_PERMISSIONS: Permissions = {
     "actions": "write",
     "administration": "write",
     "checks": "read",
+    "contents": "read",
+    "repository_hooks": "write",
+    "organization_hooks": "write",
     "organization_self_hosted_runners": "write",
 }
 USER = "sandbox-user"
@@ -45,6 +49,14 @@ class App:
     token_life_s: float
     repos: list[str] | None
     installations: dict[str, Installation] = field(default_factory=dict)  # by account, in lower case
+    slug: str = "sandbox-app"
+    owner: str = USER
+    public: bool = True  # else it can be installed on its owner alone
+    events: list[str] = field(default_factory=lambda: ["workflow_job", "workflow_run"])
+
+    def installation_for(self, repo: Repo) -> Installation | None:
+        chosen = self.repos is None or repo.name.lower() in map(str.lower, self.repos)
+        return self.installations.get(repo.owner.lower()) if chosen else None
 
     @property
     def client_id(self) -> str:
@@ -83,6 +95,8 @@ class Access:
     def __init__(self) -> None:
         self.tokens: dict[str, Token] = {}
         self.apps: list[App] = []
+        self.app_ids = count(7001)  # of Apps and installations
+        self.app_codes: dict[str, App] = {}  # each good for one conversion of a manifest
 
     def issue(
         self,
@@ -114,10 +128,12 @@ class Access:
                 authorization.partition(" ")[2],
                 keys.private_key().public_key(),
                 algorithms=["RS256"],
-                options={"require": ["exp", "iat", "iss"]},
+                options={"require": ["exp", "iat", "iss"], "verify_exp": False, "verify_iat": False},
             )
         except jwt.InvalidTokenError as error:
             raise Refused(401, "A JSON web token could not be decoded") from error
+        if not claims["iat"] <= now < claims["exp"]:
+            raise Refused(401, "'Issued at' must be in the past, and 'Expiration time' in the future")
         if claims["exp"] > now + MAX_JWT_LIFE_S:
             raise Refused(401, "'Expiration time' claim ('exp') is too far in the future")
         for app in self.apps:

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 
 from runyard.sandbox.face.access import App, Installation
 from runyard.sandbox.face.bodies import Json, timestamp
-from runyard.sandbox.face.gateway import FREE_ENDPOINT, Call, Pager, found, quota_figures, rest
+from runyard.sandbox.face.gateway import FREE_ENDPOINT, Call, Pager, calling_app, found, quota_figures, rest
 from runyard.sandbox.face.routing import Handler
 from runyard.sandbox.face.site import Site
 from runyard.sandbox.model import Refused, Repo
@@ -52,7 +52,8 @@ def own_repos(call: Call) -> list[Json]:
     query = call.request.query_params
     if "owner" in (query.get("affiliation"), query.get("type")):
         repos = [repo for repo in repos if repo.owner.lower() == call.token.login.lower()]
-    return _page(call, repos)
+    rights = {"admin": "administration" in call.token.permissions, "push": True, "pull": True}
+    return [repo | {"permissions": rights} for repo in _page(call, repos)]
 
 
 def installation_repos(call: Call) -> Json:
@@ -92,9 +93,7 @@ def installation(site: Site, request: Request, app: App) -> Response:
     if "org" in params:
         found(site.github.orgs.get(owner))
     if "repo" in params:
-        name = found(site.github.repos.get(f"{owner}/{params['repo'].lower()}")).name.lower()
-        if app.repos is not None and name not in map(str.lower, app.repos):
-            raise Refused(404, "Not Found")
+        found(app.installation_for(found(site.github.repos.get(f"{owner}/{params['repo'].lower()}"))))
     return JSONResponse(site.bodies.installation(found(app.installations.get(owner))))
 
 
@@ -104,13 +103,17 @@ def access_token(site: Site, request: Request, app: App) -> Response:
     expires_at = int(time.time() + app.token_life_s)
     token = site.access.issue("ghs_", installed.account, app.permissions, app.repos, expires_at)
     token.installation, token.quota = installed, installed.quota
-    body = {"token": token.value, "expires_at": timestamp(expires_at), "permissions": app.permissions}
+    body = {
+        "token": token.value,
+        "expires_at": timestamp(expires_at + site.github.quirks.clock_ahead_s),
+        "permissions": app.permissions,
+    }
     return JSONResponse(body, 201)
 
 
 def _as_app(act: Callable[[Site, Request, App], Response]) -> Handler:
     async def handle(site: Site, request: Request) -> Response:
-        return act(site, request, site.access.app_of(request.headers.get("authorization", ""), time.time()))
+        return act(site, request, calling_app(site, request))
 
     return handle
 

@@ -6,7 +6,7 @@ from hashlib import sha1
 from typing import Any
 from zlib import crc32
 
-from runyard.sandbox.face.access import USER, Installation
+from runyard.sandbox.face.access import USER, App, Installation
 from runyard.sandbox.model import GitHub, Job, Killer, Repo, Run, Runner, Status, Step
 
 Json = dict[str, Any]
@@ -86,18 +86,34 @@ class Bodies:
         shared = {key: account[key] for key in ("login", "id", "node_id", "avatar_url")}
         return {**shared, "url": url, "description": None, **_links(url, ORG_LINKS)}
 
+    def app(self, app: App) -> Json:
+        return {
+            **_identity("Integration", app.id),
+            "client_id": app.client_id,
+            "slug": app.slug,
+            "name": app.slug,
+            "owner": self.account(app.owner),
+            "description": None,
+            "external_url": self._url,
+            "html_url": f"{self._url}/apps/{app.slug}",
+            "permissions": app.permissions,
+            "events": app.events,
+            "created_at": LONG_AGO,
+            "updated_at": LONG_AGO,
+        }
+
     def installation(self, installation: Installation) -> Json:
         account = self.account(installation.account)
         return {
             "id": installation.id,
             "app_id": installation.app.id,
-            "app_slug": "sandbox-app",
+            "app_slug": installation.app.slug,
             "account": account,
             "target_id": account["id"],
             "target_type": account["type"],
             "repository_selection": "all" if installation.app.repos is None else "selected",
             "permissions": installation.app.permissions,
-            "events": ["workflow_job", "workflow_run"],
+            "events": installation.app.events,
             "access_tokens_url": f"{self.api}/app/installations/{installation.id}/access_tokens",
             "repositories_url": f"{self.api}/installation/repositories",
             "html_url": f"{self._url}/settings/installations/{installation.id}",

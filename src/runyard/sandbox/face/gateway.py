@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runyard.sandbox.face.access import Level, Token
+from runyard.sandbox.face.access import App, Level, Token
 from runyard.sandbox.face.routing import Handler, invalid, refusal
 from runyard.sandbox.face.site import Site
 from runyard.sandbox.model import Quota, Refused, Repo, Scope
@@ -20,6 +20,7 @@ from runyard.sandbox.model import Quota, Refused, Repo, Scope
 T = TypeVar("T")
 
 FREE_ENDPOINT = "GET /rate_limit"
+OPEN_IF_PUBLIC = (("actions", "read"), ("contents", "read"))
 
 
 class NotModified(Exception):
@@ -30,6 +31,10 @@ def found(thing: T | None) -> T:
     if thing is None:
         raise Refused(404, "Not Found")
     return thing
+
+
+def calling_app(site: Site, request: Request) -> App:
+    return site.access.app_of(request.headers.get("authorization", ""), site.clock())
 
 
 @dataclass(slots=True)
@@ -81,18 +86,20 @@ class Call:
         params = self.request.path_params
         repo = self.site.github.repos.get(f"{params['owner']}/{params['repo']}".lower())
         repo = found(repo if repo and self.token.sees(repo) else None)
-        if permission and (repo.private or (permission, level) != ("actions", "read")):
+        if permission and (repo.private or (permission, level) not in OPEN_IF_PUBLIC):
             self.token.require(self.token.covers(repo), permission, level)
         return repo
 
-    def scope(self) -> Scope:
-        """The repository or organisation whose runners the call is about."""
+    def scope(
+        self, of_repo: str = "administration", of_org: str = "organization_self_hosted_runners"
+    ) -> Scope:
+        """The repository or organisation that the call is about, given the permission that each asks for."""
         level: Level = "read" if self.request.method == "GET" else "write"
         if org := self.request.path_params.get("org"):
             scope = found(self.site.github.orgs.get(org.lower()))
-            self.token.require(self.token.covers_owner(org), "organization_self_hosted_runners", level)
+            self.token.require(self.token.covers_owner(org), of_org, level)
             return scope
-        return self.repo("administration", level).scope
+        return self.repo(of_repo, level).scope
 
     def tag(self, version: bytes) -> None:
         """Set the ETag, which holds for this token alone, and stop here if the client has it."""

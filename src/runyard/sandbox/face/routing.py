@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from email.utils import formatdate
 from math import ceil
 
 from pydantic import ValidationError
@@ -32,10 +33,12 @@ def route(site: Site, prefix: str, endpoint: str, handler: Handler) -> Route:
         except ClientDisconnect:
             response = Response(status_code=499)
         call.status = response.status_code
+        response.headers["date"] = formatdate(site.clock(), usegmt=True)
         return response
 
     method, _, template = endpoint.partition(" ")
-    return Route(prefix + template.replace("_id}", "_id:int}"), serve, methods=[method])
+    typed = template.replace("_id}", "_id:int}").replace("{path}", "{path:path}")
+    return Route(prefix + typed, serve, methods=[method])
 
 
 def refusal(error: Refused) -> Response:

@@ -9,7 +9,7 @@ from uuid import uuid4
 from runyard.sandbox.face.access import Access
 from runyard.sandbox.face.bodies import Bodies
 from runyard.sandbox.face.webhooks import Webhooks
-from runyard.sandbox.model import GitHub, Job, Runner
+from runyard.sandbox.model import GitHub, Job, Repo, Runner
 
 CALL_LOG_SIZE = 200_000
 
@@ -62,7 +62,8 @@ class Site:
         self.url = url
         self.access = Access()
         self.bodies = Bodies(github, url)
-        self.webhooks = Webhooks(self.bodies)
+        self.webhooks = Webhooks(self.bodies, github.outbox)
+        self.files: dict[Repo, dict[str, bytes]] = defaultdict(dict)  # of the default branch, by path
         self.calls: deque[LoggedCall] = deque(maxlen=CALL_LOG_SIZE)
         self.faults: list[Fault] = []
         self.faults_cleared = asyncio.Event()
@@ -72,6 +73,10 @@ class Site:
         self.closing = False
         self._line_of: dict[Runner, Line] = {}
         self._alarm: asyncio.TimerHandle | None = None
+
+    def clock(self) -> float:
+        """As the Date header and the checks of a JWT have it."""
+        return time.time() + self.github.quirks.clock_ahead_s
 
     def open_line(self, runner: Runner) -> Line:
         line = Line(runner)

@@ -21,6 +21,8 @@ class Order(StrEnum):
 class Quirks:
     """Read at each use, so a field may be changed at any time. The defaults are GitHub on a good day."""
 
+    clock_ahead_s: float = 0  # in the Date header, and for an App's JWT
+
     # Dispatch
     order: Order = Order.OLDEST
     never_dispatched: Rate = 0
