@@ -1,28 +1,42 @@
 """What happened to jobs and runners, kept for a bounded time and to a bounded size."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict
+from statistics import median
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, or_, select, union
+from sqlalchemy import ColumnElement, Connection, bindparam, or_, select, union
 
-from runyard.core.history import AdmissionRecord, Decision, Entry, JobRecord, RunnerEvent
-from runyard.core.jobs import Job, JobStatus, Run, owner_of
+from runyard.core.history import AdmissionRecord, Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
+from runyard.core.jobs import Job, JobKey, JobStatus, Run, owner_of
 from runyard.core.reasons import Reason
-from runyard.core.standing import Admission, Verdict
+from runyard.core.standing import Verdict
 from runyard.store.database import Database
 from runyard.store.pruning import prune_batch
-from runyard.store.tables import admissions, events, fetched_runs, fleet, jobs
+from runyard.store.rows import (
+    EVENT_TYPES,
+    JOB_FIELDS,
+    Values,
+    admission_record,
+    admission_values,
+    batches,
+    event,
+    event_values,
+    instance_record,
+    is_storable,
+    job_record,
+    job_values,
+)
+from runyard.store.tables import admissions, events, fetched_runs, fleet, instances, jobs
 
 MAX_JOBS = 1_000_000
 MAX_EVENTS = 5_000_000
-MAX_DETAIL_LENGTH = 2000
+MOST_USUAL_DURATIONS = 5000
+USUAL_OF_LAST_JOBS = 20_000
 STORY_MARGIN_S = 5.0  # a job's times are GitHub's, in whole seconds, and its events' are ours
 
-_IDS_PER_QUERY = 500
-_JOB_FIELDS = tuple(field.name for field in fields(Job))
-_STATUS_AT = _JOB_FIELDS.index("status")
-_JOB_ROWS = select(*(jobs.c[name] for name in (*_JOB_FIELDS, "host", "failure")))
+_STATUS_AT = JOB_FIELDS.index("status")
+_JOB_ROWS = select(*(jobs.c[name] for name in (*JOB_FIELDS, "host", "failure")))
 # Neither skipped, nor a re-run's copy of a job that it did not run again, which is born complete.
 _ASKED_FOR_A_RUNNER = (jobs.c.conclusion != "skipped") & or_(
     jobs.c.run_attempt == 1,
@@ -31,11 +45,6 @@ _ASKED_FOR_A_RUNNER = (jobs.c.conclusion != "skipped") & or_(
     jobs.c.completed_at > jobs.c.queued_at,
 )
 _FAILED = jobs.c.conclusion.in_(("failure", "timed_out")) | jobs.c.failure.is_not(None)
-_EVENT_TYPES: dict[str, type[Decision | RunnerEvent]] = {"decision": Decision, "runner": RunnerEvent}
-
-_REASONS = frozenset(Reason)
-
-Values = dict[str, Any]
 
 
 class History:
@@ -46,24 +55,27 @@ class History:
 
     def append(self, entries: Sequence[Entry]) -> None:
         """All or nothing; raises `Unwritable`. Notices are for the log alone."""
-        job_rows = [_job_values(entry) for entry in entries if isinstance(entry, JobRecord)]
-        event_rows = [_event_values(entry) for entry in entries if isinstance(entry, Decision | RunnerEvent)]
-        admission_rows = [_admission_values(entry) for entry in entries if isinstance(entry, AdmissionRecord)]
-        if not (job_rows or event_rows or admission_rows):
+        job_rows = [job_values(entry) for entry in entries if isinstance(entry, JobRecord)]
+        event_rows = [event_values(entry) for entry in entries if isinstance(entry, Decision | RunnerEvent)]
+        admission_rows = [admission_values(entry) for entry in entries if isinstance(entry, AdmissionRecord)]
+        instance_rows = [asdict(entry) for entry in entries if isinstance(entry, InstanceRecord)]
+        if not (job_rows or event_rows or admission_rows or instance_rows):
             return
         with self._database.writing() as connection:
-            for rows in _batches(job_rows):
+            for rows in batches(instance_rows):
+                _upsert_instances(connection, rows)
+            for rows in batches(job_rows):
                 _upsert_jobs(connection, rows)
-            for rows in _batches(admission_rows):
+            for rows in batches(admission_rows):
                 _add_admissions(connection, rows)
             if event_rows:
                 connection.execute(events.insert(), event_rows)
 
     def add_fetched(self, run: Run, finished: Sequence[Job], whole: bool) -> None:
         """GitHub's word on a run's jobs. Their hosts and failures stay as they are. Raises `Unwritable`."""
-        job_rows = [_job_values(JobRecord(job)) for job in finished]
+        job_rows = [job_values(JobRecord(job)) for job in finished]
         with self._database.writing() as connection:
-            for rows in _batches(job_rows):
+            for rows in batches(job_rows):
                 _upsert_jobs(connection, rows)
             if whole:
                 connection.execute(fetched_runs.delete().where(fetched_runs.c.id == run.id))
@@ -83,11 +95,11 @@ class History:
             return prune_batch(connection, now - keep_days * 86400, self._max_jobs, self._max_events)
 
     def job(self, job_id: int) -> JobRecord | None:
-        if not _is_storable(job_id):
+        if not is_storable(job_id):
             return None
         with self._database.reading() as connection:
             row = connection.execute(_JOB_ROWS.where(jobs.c.id == job_id)).first()
-        return _job_record(row) if row else None
+        return job_record(row) if row else None
 
     def recent_jobs(self, limit: int, failed: bool = False) -> list[JobRecord]:
         """Those that asked for a runner, the most recently queued first."""
@@ -95,7 +107,7 @@ class History:
 
     def jobs_of_run(self, run_id: int, limit: int) -> list[JobRecord]:
         """The most recently queued first."""
-        return self._recent_jobs(limit, jobs.c.run_id == run_id) if _is_storable(run_id) else []
+        return self._recent_jobs(limit, jobs.c.run_id == run_id) if is_storable(run_id) else []
 
     def recent_failures(self, limit: int) -> list[JobRecord]:
         """The jobs that have a `failure`, the most recently queued first."""
@@ -104,7 +116,7 @@ class History:
     def finished_jobs(self, since: float | None = None, repos: Collection[str] = ()) -> Iterator[Job]:
         """Those that asked for a runner, in queue order, read as they are used. No `repos` means all."""
         query = (
-            select(*(jobs.c[name] for name in _JOB_FIELDS))
+            select(*(jobs.c[name] for name in JOB_FIELDS))
             .where(jobs.c.completed_at.is_not(None), _ASKED_FOR_A_RUNNER)
             .where(jobs.c.queued_at >= (since or 0))
             .order_by(jobs.c.queued_at, jobs.c.id)
@@ -126,11 +138,48 @@ class History:
             .limit(max(limit, 0))
         )
         with self._database.reading() as connection:
-            return [_admission_record(row) for row in connection.execute(query)]
+            return [admission_record(row) for row in connection.execute(query)]
+
+    def usual_durations(self) -> dict[JobKey, float]:
+        """The median seconds of each job's recent successes, the most recently run first."""
+        query = (
+            select(jobs.c.repo, jobs.c.workflow, jobs.c.name, jobs.c.completed_at - jobs.c.started_at)
+            .where(jobs.c.conclusion == "success", jobs.c.completed_at >= jobs.c.started_at)
+            .order_by(jobs.c.queued_at.desc())
+            .limit(USUAL_OF_LAST_JOBS)
+        )
+        seen: defaultdict[JobKey, list[float]] = defaultdict(list)
+        with self._database.reading() as connection:
+            for repo, workflow, name, duration_s in connection.execute(query):
+                seen[repo, workflow, name].append(duration_s)
+        return {key: median(seen[key]) for key in list(seen)[:MOST_USUAL_DURATIONS]}
+
+    def instances(self, since: float) -> list[InstanceRecord]:
+        """Those alive at any time since then, in order of launch."""
+        query = select(instances).where(or_(instances.c.ended_at.is_(None), instances.c.ended_at >= since))
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(instances.c.launched_at, instances.c.id))
+            return [instance_record(row) for row in rows]
+
+    def decisions(self, actions: Collection[str], since: float, limit: int) -> list[Decision]:
+        """The newest first."""
+        query = (
+            select(events)
+            .where(events.c.type == "decision", events.c.at >= since, events.c.reason.in_(list(Reason)))
+            .order_by(events.c.at.desc(), events.c.seq.desc())
+            .limit(max(limit, 0))
+        )
+        # An action at a time, so that the index gives the order.
+        with self._database.reading() as connection:
+            rows = [
+                row for what in set(actions) for row in connection.execute(query.where(events.c.what == what))
+            ]
+        rows.sort(key=lambda row: (row.at, row.seq), reverse=True)
+        return [event(row, Decision) for row in rows[:limit]]
 
     def story(self, job_id: int) -> list[Decision | RunnerEvent]:
         """What names the job or the runner that took it, in order. Rows of unknown reasons are left out."""
-        if not _is_storable(job_id):
+        if not is_storable(job_id):
             return []
         takers = union(
             select(jobs.c.runner_name).where(jobs.c.id == job_id, jobs.c.runner_name != ""),
@@ -140,18 +189,18 @@ class History:
         )
         query = (
             select(events)
-            .where(events.c.reason.in_(list(Reason)), events.c.type.in_(list(_EVENT_TYPES)))
+            .where(events.c.reason.in_(list(Reason)), events.c.type.in_(list(EVENT_TYPES)))
             .order_by(events.c.at, events.c.seq)
         )
         with self._database.reading() as connection:
             of_taker = events.c.runner.in_(takers) & _while_it_had(connection, job_id)
             rows = connection.execute(query.where(or_(events.c.job_id == job_id, of_taker)))
-            return [_event(row) for row in rows]
+            return [event(row, EVENT_TYPES[row.type]) for row in rows]
 
     def _recent_jobs(self, limit: int, *conditions: ColumnElement[bool]) -> list[JobRecord]:
         query = _JOB_ROWS.where(*conditions).order_by(jobs.c.queued_at.desc(), jobs.c.seq.desc())
         with self._database.reading() as connection:
-            return [_job_record(row) for row in connection.execute(query.limit(max(limit, 0)))]
+            return [job_record(row) for row in connection.execute(query.limit(max(limit, 0)))]
 
 
 def _while_it_had(connection: Connection, job_id: int) -> ColumnElement[bool]:
@@ -168,16 +217,7 @@ def _while_it_had(connection: Connection, job_id: int) -> ColumnElement[bool]:
     return single_use | (during & in_scope & events.c.job_id.is_(None))
 
 
-def _is_storable(number: int) -> bool:
-    """An id from outside may be too long for the database even to compare."""
-    return number.bit_length() < 64
-
-
-def _batches(rows: list[Values]) -> Iterator[list[Values]]:
-    return (rows[start : start + _IDS_PER_QUERY] for start in range(0, len(rows), _IDS_PER_QUERY))
-
-
-def _upsert_jobs(connection: Connection, rows: list[Values]) -> None:
+def _upsert_jobs(connection: Connection, rows: Sequence[Values]) -> None:
     found = connection.execute(_JOB_ROWS.where(jobs.c.id.in_({row["id"] for row in rows})))
     stored = {row.id: row._asdict() for row in found}
     merged = dict(stored)
@@ -192,7 +232,18 @@ def _upsert_jobs(connection: Connection, rows: list[Values]) -> None:
         connection.execute(by_id, [row | {"job_id": row["id"]} for row in changed])
 
 
-def _add_admissions(connection: Connection, rows: list[Values]) -> None:
+def _upsert_instances(connection: Connection, rows: Sequence[Values]) -> None:
+    """The newer word wins, but what it leaves blank stays: a repeat of the launch does not undo the end."""
+    by_id = instances.c.id.in_({row["id"] for row in rows})
+    merged = {row.id: row._asdict() for row in connection.execute(select(instances).where(by_id))}
+    for row in rows:
+        known = {name: value for name, value in row.items() if value is not None}
+        merged[row["id"]] = merged.get(row["id"], row) | known
+    connection.execute(instances.delete().where(by_id))
+    connection.execute(instances.insert(), list(merged.values()))
+
+
+def _add_admissions(connection: Connection, rows: Sequence[Values]) -> None:
     """A host reports each until it hears that it is stored, so most may come more than once."""
     new = {row["id"]: row for row in rows}
     for stored in connection.scalars(select(admissions.c.id).where(admissions.c.id.in_(new))).all():
@@ -206,57 +257,3 @@ def _merge(old: Values, new: Values) -> Values:
     is_late = old["status"] == JobStatus.COMPLETED and new["status"] != JobStatus.COMPLETED
     loser, winner = (new, old) if is_late else (old, new)
     return loser | {name: value for name, value in winner.items() if value not in (None, "")}
-
-
-def _job_values(record: JobRecord) -> Values:
-    return {name: getattr(record.job, name) for name in _JOB_FIELDS} | {
-        "host": record.host,
-        "failure": record.failure,
-    }
-
-
-def _job_record(row: Row[Any]) -> JobRecord:
-    values: Values = row._asdict() | {"status": JobStatus(row.status)}
-    host, failure = values.pop("host"), _reason(values.pop("failure"))
-    return JobRecord(Job(**values), host, failure)
-
-
-def _admission_values(record: AdmissionRecord) -> Values:
-    admission = record.admission
-    return asdict(admission) | {
-        "host": record.host,
-        "run_id": admission.run_id if _is_storable(admission.run_id) else 0,
-        "detail": admission.detail[:MAX_DETAIL_LENGTH],
-    }
-
-
-def _admission_record(row: Row[Any]) -> AdmissionRecord:
-    values: Values = {field.name: getattr(row, field.name) for field in fields(Admission)}
-    values |= {"verdict": Verdict(row.verdict), "held_for": _reason(row.held_for)}
-    return AdmissionRecord(row.host, Admission(**values))
-
-
-def _reason(stored: str | None) -> Reason | None:
-    """None also for one that a later version wrote."""
-    return Reason(stored) if stored in _REASONS else None
-
-
-def _event_values(entry: Decision | RunnerEvent) -> Values:
-    kind, what = ("decision", entry.action) if isinstance(entry, Decision) else ("runner", entry.kind)
-    return {
-        "type": kind,
-        "at": entry.at,
-        "what": what,
-        "reason": entry.reason,
-        "runner": entry.runner,
-        "host": entry.host,
-        "scope": entry.scope,
-        "job_id": entry.job_id,
-        "detail": entry.detail[:MAX_DETAIL_LENGTH],
-    }
-
-
-def _event(row: Row[Any]) -> Decision | RunnerEvent:
-    return _EVENT_TYPES[row.type](
-        row.at, row.what, Reason(row.reason), row.runner, row.host, row.scope, row.job_id, row.detail
-    )

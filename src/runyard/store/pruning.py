@@ -1,8 +1,10 @@
 """Deleting history a small batch at a time, since the controller's next write waits for it."""
 
+from typing import Any
+
 from sqlalchemy import Column, ColumnElement, Connection, func, select
 
-from runyard.store.tables import admissions, events, fetched_runs, jobs
+from runyard.store.tables import admissions, events, fetched_runs, instances, jobs
 
 PRUNE_BATCH_ROWS = 500
 
@@ -16,6 +18,7 @@ def prune_batch(connection: Connection, before: float, max_jobs: int, max_events
             (jobs.c.seq, jobs.c.queued_at),
             (events.c.seq, events.c.at),
             (admissions.c.seq, admissions.c.at),
+            (instances.c.id, instances.c.ended_at),
         )
     ]
     more += [
@@ -41,7 +44,7 @@ def _delete_earliest_stored(connection: Connection, seq: Column[int], cap: int) 
     return _delete_some(connection, seq, seq <= newest - cap)
 
 
-def _delete_some(connection: Connection, key: Column[int], doomed: ColumnElement[bool]) -> bool:
+def _delete_some(connection: Connection, key: Column[Any], doomed: ColumnElement[bool]) -> bool:
     keys = select(key).where(doomed)
     connection.execute(key.table.delete().where(key.in_(keys.limit(PRUNE_BATCH_ROWS))))
     return connection.scalar(keys.limit(1)) is not None

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Dialect,
     Double,
@@ -177,6 +178,7 @@ events = Table(
     Index("events_by_at", "at"),
     Index("events_by_job", "job_id"),
     Index("events_by_runner", "runner"),
+    Index("events_by_what", "what", "at"),
 )
 
 admissions = Table(
@@ -196,4 +198,20 @@ admissions = Table(
     Column("detail", OutsideText, nullable=False),
     Index("admissions_by_id", "id", unique=True),
     Index("admissions_by_at", "at"),
+)
+
+instances = Table(
+    "instances",
+    metadata,
+    Column("id", OutsideText, primary_key=True),
+    Column("pool", OutsideText, nullable=False),
+    Column("instance_type", OutsideText, nullable=False),
+    Column("spot", Boolean, nullable=False),
+    Column("hourly_usd", Double, nullable=False),
+    Column("slots", Integer, nullable=False),
+    Column("launched_at", Double, nullable=False),
+    Column("ready_at", Double),
+    Column("ended_at", Double),
+    Column("reason", Text),
+    Index("instances_by_ended_at", "ended_at"),
 )
