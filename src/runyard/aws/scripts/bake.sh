@@ -1,0 +1,18 @@
+# Where an agent keeps a release that it has downloaded, so that it takes this one for its own.
+install_runner() {
+  local installs="$STATE_DIR/host/installs"
+  retry curl --fail --silent --show-error --location --output "$scratch/runner.tar.gz" --url "$RUNNER_URL"
+  verify "$scratch/runner.tar.gz" "$RUNNER_SHA256"
+  rm -rf "$installs"
+  mkdir -p "$installs/$RUNNER_SHA256"
+  tar -xzf "$scratch/runner.tar.gz" -C "$installs/$RUNNER_SHA256" --no-same-owner --no-same-permissions
+  chmod 755 "$installs/$RUNNER_SHA256"
+  ln -s "$RUNNER_SHA256" "$installs/current"
+}
+
+[ -z "$RUNNER_URL" ] || once runner "$RUNNER_SHA256"
+begin finish
+rm -rf "$scratch"
+echo "$SUCCEEDED"
+sleep 5  # for the line to reach the console
+poweroff
