@@ -10,6 +10,7 @@ from runyard.core.facts import Commanded, PolicyChanged
 from runyard.core.history import AdmissionRecord, Decision, JobRecord, Notice, RunnerEvent
 from runyard.core.hosts import HostSpec, Phase
 from runyard.core.policy import Policy
+from runyard.core.pools import PoolSpec
 from runyard.core.rules import Mode, Tiers
 from runyard.core.standing import Drain
 from runyard.core.tending import Marker
@@ -40,17 +41,40 @@ def host(name="one", slots=1, labels=(), warm=False, **more):
     return HostSpec(name, slots, "linux", "x64", offered, warm=warm, min_free_disk_gb=10, **more)
 
 
+def pool(name="ec2", labels=(), warm=False, hourly_usd=1.0, **more):
+    offered = frozenset(("self-hosted", "linux", "x64", name, *labels))
+    return PoolSpec(name, offered, warm=warm, hourly_usd=hourly_usd, **more)
+
+
 class Scene(World):
     def __init__(
-        self, *hosts, repos=(APP, LIB), public=(), policy=None, webhooks=True, standing=(), hook=None, **more
+        self,
+        *hosts,
+        repos=(APP, LIB),
+        public=(),
+        policy=None,
+        webhooks=True,
+        standing=(),
+        hook=None,
+        pools=(),
+        weather=None,
+        **more,
     ):
-        """`standing` has the runners that are installed before the controller starts."""
-        hosts = hosts or (host(),)
-        settings = {"repos": frozenset((*repos, *public)), "tier_order": tuple(each.name for each in hosts)}
+        """`standing` has the runners that are installed before the controller starts.
+
+        With `pools`, it has only the hosts that are given.
+        """
+        hosts = hosts or (() if pools else (host(),))
+        settings = {
+            "repos": frozenset((*repos, *public)),
+            "tier_order": tuple(each.name for each in (*hosts, *pools)),
+            "pools": tuple(pools),
+        }
         super().__init__(Policy(**settings | (policy or {})), hosts, webhooks=webhooks, **more)
         for name in (*repos, *public):
             self.github.add_repo(name, private=name not in public)
-        self.host = self.hosts[hosts[0].name]
+        self.host = self.hosts[hosts[0].name] if hosts else None
+        self.weather = self.cloud.weather = weather or self.cloud.weather
         self.quirks = self.github.quirks
         self.history, self.sent, self.replies = [], [], {}
         self._commands = count()
@@ -68,7 +92,7 @@ class Scene(World):
 
     def _observe(self, fleet, facts, outcome):
         self.history += outcome.history
-        self.sent += outcome.calls
+        self.sent += [*outcome.calls, *outcome.cloud_calls]
         self.replies |= outcome.replies
         self.promises.check(fleet, facts, outcome)
         check_books(fleet, self.controller.journal)
@@ -90,6 +114,13 @@ class Scene(World):
 
     def vitals(self, name, **readings):
         self.hosts[name].set_vitals(replace(HEALTHY, **readings))
+
+    def instances(self):
+        """The fleet's that are booting or up, the oldest first."""
+        return list(self.cloud.running.values())
+
+    def instance_of(self, job):
+        return next(each for each in self.cloud.instances.values() if job in (*each.jobs, *each.killed))
 
     def online(self):
         """The names of the standing runners that are listening or at work."""

@@ -17,13 +17,16 @@ from runyard.core.calls import (
     ListRepos,
     ListRunners,
     ListRuns,
+    ReadEnding,
     Register,
+    Rerun,
 )
 from runyard.core.facts import Answer, CallFailed, Fact, QuotaSpent
 from runyard.core.jobs import Job, is_repo
 from runyard.core.reasons import Problem, Reason
+from runyard.core.reruns import RunEnding
 from runyard.replay.clock import Clock, Delays
-from runyard.replay.views import job_view, run_view, runner_view
+from runyard.replay.views import ended_view, job_view, run_view, runner_view
 from runyard.sandbox import model
 from runyard.sandbox.model import GitHub, Quota, Refused, Scope, Status
 from runyard.sandbox.model.runs import ANY_TIME, FILTERED_CAP
@@ -61,6 +64,7 @@ class Api:
         self.quota = Quota()
         self.mishap: Callable[[Call], Mishap | None] | None = None
         self.jobs_listed_as: dict[int, int] = {}  # by run: its `jobs_etag` at the last listing
+        self.reran: list[tuple[model.Run, int]] = []  # by us, and the attempt that had failed
         self._github = github
         self._clock = clock
         self._delays = delays
@@ -117,10 +121,7 @@ class Api:
             case Register():
                 return self._register(call)
             case ListJobs():
-                run = self._github.runs.by_id.get(call.run_id)
-                if run is None:
-                    self._request("GET jobs")
-                    raise Refused(404, "Not Found")
+                run = self._run(call.run_id, "GET jobs")
                 jobs = self._read(call, "GET jobs", run.jobs, len(run.jobs), self._job_view)
                 self.jobs_listed_as[run.id] = run.jobs_etag
                 return facts.JobsListed(call, jobs)
@@ -149,6 +150,10 @@ class Api:
             case IssueToken():
                 self._request(_runners_endpoint("POST token", call))
                 return facts.TokenIssued(call, "", "token")
+            case ReadEnding():
+                return self._read_ending(call)
+            case Rerun():
+                return self._rerun(call)
             case _:
                 assert_never(call)
 
@@ -159,6 +164,34 @@ class Api:
         self._github.meter.admit_registration(self.quota, scope, now)
         runner = self._github.register(scope, call.name, tuple(sorted(call.labels)), now)
         return facts.Registered(call, runner.id, jit_config=call.name)
+
+    def _read_ending(self, call: ReadEnding) -> facts.EndingRead:
+        run = self._run(call.run_id, "GET run")
+        self._page(call, "GET run", -1, run.etag, tuple)
+        if run.status is not Status.COMPLETED:
+            return facts.EndingRead(call, None, run.attempt)
+        jobs = self._read(call, "GET jobs", run.jobs, run.attempt, ended_view)
+        self._request("GET runs")
+        ending = RunEnding(run.attempt, str(run.conclusion), jobs, self._github.runs.is_superseded(run))
+        return facts.EndingRead(call, ending, run.attempt)
+
+    def _rerun(self, call: Rerun) -> facts.RerunAccepted | CallFailed:
+        run = self._run(call.run_id, "POST rerun")
+        self._request("POST rerun")
+        try:
+            self._github.rerun(run, self._clock.now, failed_only=True)
+        except Refused as error:
+            reason = Reason.MISSING_PERMISSION if run.status is Status.COMPLETED else Reason.GITHUB_ERROR
+            return CallFailed(call, Problem(reason, error.message))
+        self.reran.append((run, run.attempt - 1))
+        return facts.RerunAccepted(call)
+
+    def _run(self, run_id: int, endpoint: str) -> model.Run:
+        run = self._github.runs.by_id.get(run_id)
+        if run is None:
+            self._request(endpoint)
+            raise Refused(404, "Not Found")
+        return run
 
     def _list_runs(self, call: ListRuns) -> facts.RunsListed:
         self._scope(call, "GET runs")

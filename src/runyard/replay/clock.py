@@ -14,6 +14,7 @@ class Delays:
     """Read at each use, so a field may be changed at any time."""
 
     api_s: float = 0.3  # there and back; the call takes effect halfway
+    cloud_s: float = 1.5  # likewise
     register_s: float | None = None  # None: like any other call
     api_timeout_s: float = 30.0
     webhook_s: float = 1.0

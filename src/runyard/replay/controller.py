@@ -12,6 +12,7 @@ from runyard.core.policy import Policy
 from runyard.core.step import restore, step
 from runyard.replay.api import Api
 from runyard.replay.clock import Clock, Delays
+from runyard.replay.cloud import Cloud
 from runyard.replay.host import Host
 
 FLEET_ID = "replay"
@@ -21,7 +22,7 @@ Observer = Callable[[Fleet, list[Fact], Outcome], None]
 
 class Controller:
     def __init__(
-        self, policy: Policy, api: Api, hosts: Mapping[str, Host], clock: Clock, delays: Delays
+        self, policy: Policy, api: Api, cloud: Cloud, hosts: Mapping[str, Host], clock: Clock, delays: Delays
     ) -> None:
         self.policy = policy
         self.journal = MemoryJournal(FLEET_ID)
@@ -29,6 +30,7 @@ class Controller:
         # Called between storing an outcome and acting on it. One that crashes the controller stops the rest.
         self.observers: list[Observer] = []
         self._api = api
+        self._cloud = cloud
         self._hosts = hosts
         self._clock = clock
         self._delays = delays
@@ -82,17 +84,22 @@ class Controller:
             observer(fleet, facts, outcome)
             if self.fleet is not fleet:
                 return
-        for call in outcome.calls:
-            self._api.send(call, partial(self._answered, fleet))
-        for name, desired in outcome.orders.items():
-            if host := self._hosts.get(name):
-                host.link.send(host.want, desired)
+        self._act(fleet, outcome)
         for entry in outcome.history:
             if type(entry) is AdmissionRecord:
                 self._archive(fleet, entry)
         self._wake_at = outcome.wake_at
         if outcome.wake_at < self._alarm_at:
             self._set_alarm()
+
+    def _act(self, fleet: Fleet, outcome: Outcome) -> None:
+        for call in outcome.calls:
+            self._api.send(call, partial(self._answered, fleet))
+        for cloud_call in outcome.cloud_calls:
+            self._cloud.send(cloud_call, partial(self._answered, fleet))
+        for name, desired in outcome.orders.items():
+            if host := self._hosts.get(name):
+                host.link.send(host.want, desired)
 
     def _archive(self, fleet: Fleet, record: AdmissionRecord) -> None:
         if not self._unstored:

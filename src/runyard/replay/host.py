@@ -38,7 +38,7 @@ class Host:
     ) -> None:
         self.spec = spec
         self.vitals = HEALTHY
-        self.agent_up = True
+        self.agent_up = self._powered = True
         self.listeners: dict[str, Listener] = {}  # each holds a slot, until it is cleaned up
         self.observed: dict[str, RunnerReport] = {}
         self.ledger = Ledger(spec.caps)
@@ -78,7 +78,7 @@ class Host:
         self.link.close()
 
     def start_agent(self) -> None:
-        self.agent_up = True
+        self.agent_up = self._powered
         self._fall_silent()
 
     def reboot(self) -> None:
@@ -89,6 +89,14 @@ class Host:
         for runner in self.standing.runners.values():
             runner.crash()
         self.standing.forget()
+
+    def power_off(self, signalled: bool) -> None:
+        """For good. The controller notices only by the silence."""
+        self.agent_up = self._powered = False
+        self.link.sever()
+        for name, listener in self.listeners.items():
+            (listener.shut_down if signalled else listener.crash)()
+            self.uptime.note(name, running=False)
 
     def set_not_ready(self, reason: Reason | None) -> None:
         self._not_ready = Problem(reason) if reason else None
@@ -145,7 +153,8 @@ class Host:
             self._report_at = self._clock.now + self._delays.agent_report_s
             self._news = True
             self._turn()
-        self._clock.at(self._report_at, self._beat)
+        if self._powered:
+            self._clock.at(self._report_at, self._beat)
 
     def _report_soon(self) -> None:
         self._news = True

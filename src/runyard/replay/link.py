@@ -20,6 +20,7 @@ class Link:
         self._closed = closed
         self._session = 0
         self._cuts = 0
+        self._severed = False
         self._held: list[tuple[int, Callable[[Any], None], Any]] = []
 
     def send(self, deliver: Callable[[T], None], message: T) -> None:
@@ -44,7 +45,14 @@ class Link:
             self._cuts += 1
             self._clock.after(self._delays.link_timeout_s, self._time_out, self._cuts)
 
+    def sever(self) -> None:
+        """A cut that nothing mends."""
+        self._severed = True
+        self.cut()
+
     def mend(self) -> None:
+        if self._severed:
+            return
         self.is_cut = False
         held, self._held = self._held, []
         for each in held:

@@ -9,6 +9,7 @@ from runyard.sandbox.model import Conclusion, GitHub, Job, Killer, Message, Noti
 
 VERSION = "2.336.0"
 CANCEL_S = 7.5  # a cancelled step has this long after its first signal
+FAILING_STEP = "false"
 _RESULTS = {Conclusion.SUCCESS: "succeeded", Conclusion.FAILURE: "failed", Conclusion.CANCELLED: "canceled"}
 
 
@@ -85,6 +86,13 @@ class Listener:
                 self._finish(self.job, Conclusion.FAILURE, Killer.SIGNAL)
             self._exit()
 
+    def shut_down(self) -> None:
+        """With its machine, which leaves it time to tell GitHub."""
+        if self.alive and self.registration and self.listened:
+            self._github.signal(self.registration, self._clock.now)
+        self.job = None
+        self._exit()
+
     def crash(self) -> None:
         if self.alive and self.registration:
             self._github.lose(self.registration, self._clock.now)
@@ -125,15 +133,24 @@ class Listener:
             return
         self._github.report_step(job, number, "step", self._clock.now)
         steps = len(job.spec.steps)
-        if number < steps:
+        if job.spec.steps[number - 1] == FAILING_STEP:
+            self._clock.after(job.spec.duration_s / steps, self._fail_step, job, number)
+        elif number < steps:
             self._clock.after(job.spec.duration_s / steps, self._begin_step, job, number + 1)
         else:
             self._clock.after(job.spec.duration_s / steps, self._finish, job, Conclusion.SUCCESS)
+
+    def _fail_step(self, job: Job, number: int) -> None:
+        if self.job is job:
+            self._github.report_step(job, number, "step", self._clock.now, Conclusion.FAILURE)
+            self._finish(job, Conclusion.FAILURE)
 
     def _finish(self, job: Job | None, conclusion: Conclusion, killed_by: Killer | None = None) -> None:
         if job is None or self.job is not job:
             return
         self._github.finish(job, conclusion, self._clock.now, killed_by)
+        if job.spec.gate:  # whose verdict is the model's
+            conclusion = job.conclusion or conclusion
         self.job, self.result = None, _RESULTS[conclusion]
         self._after_job()
 

@@ -2,6 +2,7 @@
 
 from runyard.core.facts import Fact, JobEvent, Registration, RunEvent
 from runyard.core.jobs import Job, JobStatus, Run
+from runyard.core.reruns import EndedJob
 from runyard.sandbox import model
 
 _STATUSES = {
@@ -34,6 +35,15 @@ def job_view(job: model.Job, status_then: model.Status | None = None) -> Job:
         str(job.conclusion) if ended else "",
         job.runner.name if ran and job.runner else "",
     )
+
+
+def ended_view(job: model.Job) -> EndedJob:
+    seen = job_view(job)
+    assert seen.completed_at is not None
+    failed = (step for step in job.steps.values() if step.conclusion is model.Conclusion.FAILURE)
+    failed_at = min(((step.ended_at or 0) // 1 for step in failed), default=None)
+    times = (seen.queued_at, seen.started_at, seen.completed_at, failed_at)
+    return EndedJob(seen.id, seen.name, seen.conclusion, seen.runner_name, *times)
 
 
 def run_view(run: model.Run) -> Run:

@@ -1,14 +1,17 @@
-"""GitHub, hosts and the production controller on one virtual clock. The same seed gives the same history."""
+"""GitHub, EC2, hosts and the production controller on one virtual clock. One seed gives one history."""
 
 import math
 from collections.abc import Callable, Iterable
 from random import Random
 
+from runyard.core.facts import Fact
 from runyard.core.hosts import HostSpec
 from runyard.core.policy import Policy
+from runyard.core.pools import PoolSpec
 from runyard.core.standing import standing_key
 from runyard.replay.api import Api
 from runyard.replay.clock import Clock, Delays
+from runyard.replay.cloud import Cloud
 from runyard.replay.controller import Controller
 from runyard.replay.host import Host
 from runyard.replay.listener import Listener
@@ -21,6 +24,8 @@ START_AT = 1_800_000_000.0
 
 class World:
     """Add repos to `github`, give hosts any `standing.install` and `hook.settings`, then `start`."""
+
+    controller_kind = Controller
 
     def __init__(
         self,
@@ -42,16 +47,34 @@ class World:
         self._webhooks = webhooks
         self._watchers: list[Callable[[Event], None]] = []
         self.api = Api(self.github, self.clock, self.delays)
-        self.hosts: dict[str, Host] = {}
-        self.controller = Controller(policy, self.api, self.hosts, self.clock, self.delays)
+        self.hosts: dict[str, Host] = {}  # with each instance, from its boot to its end
+        self.cloud = Cloud(self)
+        self.controller = self.controller_kind(
+            policy, self.api, self.cloud, self.hosts, self.clock, self.delays
+        )
         self.strangers: dict[str, Listener] = {}  # runners on machines that are not ours
         self.unmanaged: dict[str, StandingRunner] = {}  # likewise, by key
         for spec in hosts:
-            self.hosts[spec.name] = Host(spec, self.github, self.clock, self.delays, self.controller.tell)
+            self.join(spec)
 
     @property
     def now(self) -> float:
         return self.clock.now
+
+    def pool(self, name: str) -> PoolSpec | None:
+        return next((spec for spec in self.controller.policy.pools if spec.name == name), None)
+
+    def join(self, spec: HostSpec) -> Host:
+        host = self.hosts[spec.name] = Host(spec, self.github, self.clock, self.delays, self.controller.tell)
+        if self.controller.fleet is not None:
+            host.link.open()
+        return host
+
+    def part(self, host: Host) -> None:
+        del self.hosts[host.spec.name]
+
+    def tell(self, facts: list[Fact]) -> None:
+        self.controller.tell(facts)
 
     def start(self) -> None:
         """Start the controller, or start it again after a crash."""

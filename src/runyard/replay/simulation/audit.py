@@ -109,6 +109,7 @@ def leaks(world: World) -> list[str]:
         "timers": [timer for timer in fleet.timers if timer[0] not in _ENDLESS_ALARMS],
         "watches": list(fleet.watches),
         "queues": [*fleet.jobs, *fleet.queues, *fleet.queued, *fleet.spare, *fleet.unexplained],
+        "losses": list(fleet.losses),
         "writes": fleet.writes_out,
         "troubles": list(fleet.troubles),
     }

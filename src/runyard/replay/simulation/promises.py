@@ -44,7 +44,8 @@ class Promises:
         for fact in facts:
             if type(fact) is HostReported:
                 self._heard[fact.report.spec.name] = self._world.now, fact.report
-                self.check_slots(self._world.hosts[fact.report.spec.name])
+                if host := self._world.hosts.get(fact.report.spec.name):
+                    self.check_slots(host)
             elif type(fact) is Deregistered:
                 self._deleted.add(fact.call.name)
         for entry in outcome.history:
@@ -80,7 +81,7 @@ class Promises:
         killed = [
             job
             for job in jobs
-            if job.killed_by is Killer.SIGNAL
+            if self._was_signalled(job)
             or (job.killed_by is Killer.DELETE and job.runner and job.runner.name in self._deleted_alive)
         ]
         for job in killed:
@@ -91,6 +92,11 @@ class Promises:
                 name in self._counted_races or name not in self._deleted, "1: a race went uncounted", name
             )
         return len(killed) + sum(job.beaten for job in jobs)
+
+    def _was_signalled(self, job: Job) -> bool:
+        """By its agent, and not by the end of its machine."""
+        instances = self._world.cloud.instances.values()
+        return job.killed_by is Killer.SIGNAL and not any(job in each.killed for each in instances)
 
     def _stage(self, name: str) -> Stage | None:
         intent = self._world.controller.journal.intents.get(name)
@@ -104,12 +110,12 @@ class Promises:
         repo = world.github.repos.get(call.scope)
         allowed = repo is None or repo.private or call.scope in fleet.policy.allow_public
         require(allowed, "a public repo was served", call)
-        journal, host = world.controller.journal, world.hosts[call.host]
+        journal, host = world.controller.journal, world.hosts.get(call.host)
         require(f"drain {call.host}" not in journal.timers, "4: a drained host was given a runner", call)
         # The host's ledger would refuse these, which must not hide a planner that asks for them.
         held = [each for each in journal.intents.values() if each.host == call.host and each.stage in _LIVE]
         reserved = Counter(lane for each in held for lane in (HOST, *each.lanes))
-        for lane, cap in host.ledger.caps.items():
+        for lane, cap in host.ledger.caps.items() if host else ():
             asked = lane == HOST or lane in call.lanes
             require(not asked or reserved[lane] <= cap, "2: more runners than slots", call, lane)
 
@@ -154,7 +160,7 @@ class Promises:
     def _check_signals(self) -> None:
         """Only a single-use runner can lose the race, and only once GitHub has deleted it."""
         for job in self._world.github.runs.jobs.values():
-            if job.killed_by is Killer.SIGNAL and (runner := job.runner):
+            if self._was_signalled(job) and (runner := job.runner):
                 require(
                     runner.ephemeral and runner.gone is Gone.DELETED, "1: a job was signalled", runner.name
                 )

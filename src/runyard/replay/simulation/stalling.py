@@ -1,17 +1,12 @@
 """A world whose controller's journal can be unwritable."""
 
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 from runyard.core.calls import Deregister
 from runyard.core.facts import CallFailed, Fact
 from runyard.core.fleet import Fleet, Outcome
-from runyard.core.hosts import HostSpec
-from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
 from runyard.replay.controller import Controller
-from runyard.replay.host import Host
 from runyard.replay.world import World
 
 _LOOK_KEEPS_S = 1.0
@@ -27,8 +22,8 @@ class StallingController(Controller):
     def hold_back(self, fleet: Fleet, _facts: list[Fact], outcome: Outcome) -> None:
         """Must be the last observer."""
         if self.unwritable and outcome.changes:
-            self._stalled = fleet, Outcome(calls=outcome.calls, orders=outcome.orders)
-            outcome.calls, outcome.orders = [], {}
+            self._stalled = fleet, replace(outcome)
+            outcome.calls, outcome.cloud_calls, outcome.orders = [], [], {}
 
     def mend(self) -> None:
         self.unwritable = False
@@ -36,13 +31,11 @@ class StallingController(Controller):
             return
         (fleet, outcome), facts = self._stalled, [*self._unheard]
         self._stalled, self._unheard = None, ()
-        for name, desired in outcome.orders.items():
-            self._hosts[name].link.send(self._hosts[name].want, desired)
-        for call in outcome.calls:
-            if isinstance(call, Deregister) and self._clock.now > fleet.now + _LOOK_KEEPS_S:
-                facts.append(CallFailed(call, Problem(Reason.STORE_UNWRITABLE)))
-            else:
-                self._api.send(call, partial(self._answered, fleet))
+        if self._clock.now > fleet.now + _LOOK_KEEPS_S:
+            deletes = [call for call in outcome.calls if isinstance(call, Deregister)]
+            facts += [CallFailed(call, Problem(Reason.STORE_UNWRITABLE)) for call in deletes]
+            outcome.calls = [call for call in outcome.calls if call not in deletes]
+        self._act(fleet, outcome)
         self._step(fleet, facts)
 
     def crash(self) -> None:
@@ -58,9 +51,4 @@ class StallingController(Controller):
 
 class StallingWorld(World):
     controller: StallingController
-
-    def __init__(self, policy: Policy, hosts: Iterable[HostSpec], **more: Any) -> None:
-        super().__init__(policy, (), **more)
-        self.controller = StallingController(policy, self.api, self.hosts, self.clock, self.delays)
-        for spec in hosts:
-            self.hosts[spec.name] = Host(spec, self.github, self.clock, self.delays, self.controller.tell)
+    controller_kind = StallingController

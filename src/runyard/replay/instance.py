@@ -1,0 +1,72 @@
+"""A modelled EC2 instance: it boots into an ordinary host, and is billed from its launch to its end."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from runyard.core.cloud import Rented
+from runyard.core.pools import PoolSpec
+from runyard.replay.clock import Clock
+from runyard.replay.host import Host
+from runyard.sandbox.model import Job
+
+LEAST_BILLED_S = 60.0
+RECLAIM_IS_FREE_S = 3600.0
+ABANDONED_AFTER_S = 1800.0  # with no controller and no Worker
+_LOOKS = 6  # in that time
+
+
+class Boot(Enum):
+    WORKS = auto()
+    HANGS = auto()  # it runs, and never reports
+    FAILS = auto()  # and powers off
+
+
+class Ender(Enum):
+    CONTROLLER = auto()
+    RECLAIM = auto()
+    ITSELF = auto()
+    FAILED_BOOT = auto()
+    OUTSIDER = auto()  # the hardware, or a person at the console
+
+
+class Instance:
+    def __init__(self, rented: Rented, fleet_id: str, spec: PoolSpec, clock: Clock) -> None:
+        self.id = rented.id
+        self.rented = rented
+        self.fleet_id = fleet_id
+        self.spec = spec  # as it was at the launch
+        self.host: Host | None = None  # from its boot on
+        self.warned_at: float | None = None
+        self.ended_at: float | None = None
+        self.ended_by: Ender | None = None
+        self.killed: list[Job] = []  # by its end
+        self._clock = clock
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those that have a Worker here."""
+        return [each.job for each in self.host.listeners.values() if each.job] if self.host else []
+
+    @property
+    def billed_s(self) -> float:
+        until = self._clock.now if self.ended_at is None else self.ended_at
+        return max(LEAST_BILLED_S, until - self.rented.launched_at)
+
+    @property
+    def hourly_usd(self) -> float:
+        return self.spec.hourly_usd if self.rented.hourly_usd is None else self.rented.hourly_usd
+
+    @property
+    def cost_usd(self) -> float:
+        free = self.ended_by is Ender.RECLAIM and self.billed_s < RECLAIM_IS_FREE_S
+        return 0 if free else self.billed_s * self.hourly_usd / 3600
+
+    def watch_for_controller(self, give_up: Callable[[], None], looks_alone: int = 0) -> None:
+        assert self.host is not None
+        if self.ended_at is not None:
+            return
+        looks_alone = 0 if self.host.link.is_open or self.jobs else looks_alone + 1
+        if looks_alone > _LOOKS:
+            give_up()
+        else:
+            self._clock.after(ABANDONED_AFTER_S / _LOOKS, self.watch_for_controller, give_up, looks_alone)
