@@ -47,11 +47,11 @@ def run(traces: Path | None) -> Figures:
 def compare(traces: Path | None) -> Figures:
     if traces is None:
         return NO_TRACES
-    runs = {name: _replay(traces / "tilelang.csv.gz", _scenario(name)) for name in ("classic", "default")}
+    runs = {name: replayed(traces / "tilelang.csv.gz", _scenario(name)) for name in ("classic", "default")}
     figures: Figures = {}
-    for name, replayed in runs.items():
-        figures |= _waits(f"tilelang, {name}", replayed.report)
-    classic, default = (replayed.report for replayed in runs.values())
+    for name, each in runs.items():
+        figures |= _waits(f"tilelang, {name}", each.report)
+    classic, default = (each.report for each in runs.values())
     return figures | {
         "default / classic: over 60 s (target 1/3)": (1 - default["within_60s"])
         / (1 - classic["within_60s"]),
@@ -64,11 +64,11 @@ def compare(traces: Path | None) -> Figures:
 def speed(traces: Path | None) -> Figures:
     if traces is None:
         return NO_TRACES
-    with _scratch() as folder:
-        iree = _replay(traces / "iree.csv.gz", _large(folder, "default"))
-        classic = _replay(traces / "iree.csv.gz", _large(folder, "classic"))
-        short = _replay(traces / "vllm.csv.gz", _large(folder, "default"))
-        long = _replay(traces / "vllm-long.csv.gz", _large(folder, "default"))
+    with scratch() as folder:
+        iree = replayed(traces / "iree.csv.gz", _large(folder, "default"))
+        classic = replayed(traces / "iree.csv.gz", _large(folder, "classic"))
+        short = replayed(traces / "vllm.csv.gz", _large(folder, "default"))
+        long = replayed(traces / "vllm-long.csv.gz", _large(folder, "default"))
     return {
         "iree on 60 slots: elapsed (s; target 20)": iree.wall_s,
         "iree on 60 slots: CPU (s)": iree.cpu_s,
@@ -90,7 +90,7 @@ def demo(traces: Path | None) -> Figures:
     if traces is None:
         return NO_TRACES
     hour = _busy_hour(read_trace(traces / "tilelang.csv.gz").jobs)
-    with _scratch() as folder:
+    with scratch() as folder:
         start_s, exit_s = _stand_in_delays(folder)
         live = sorted(_demo_waits(_saved(folder, hour)))
         delays = dict.fromkeys(("webhook_s", "registration_s", "dispatch_s"), 0)
@@ -100,7 +100,7 @@ def demo(traces: Path | None) -> Figures:
             "replay": table | {"delays": delays | {"runner_start_s": start_s, "runner_exit_s": exit_s}},
         }
         (folder / "demo.toml").write_text(tomlkit.dumps(scenario))
-        report = _replay(_saved(folder, [*map(_hastened, hour)]), folder / "demo.toml").report
+        report = replayed(_saved(folder, [*map(_hastened, hour)]), folder / "demo.toml").report
     figures: Figures = {
         "an hour at 60x (jobs)": len(live),
         "stand-in runner's start (s)": start_s,
@@ -131,7 +131,7 @@ def _waits(name: str, report: dict[str, Any]) -> Figures:
     }
 
 
-def _replay(trace: Path, scenario: Path) -> Replayed:
+def replayed(trace: Path, scenario: Path) -> Replayed:
     began = time.monotonic()
     command = [*RUNYARD, "replay", str(trace), "--config", str(scenario), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -218,6 +218,6 @@ def _saved(folder: Path, jobs: list[TraceJob]) -> Path:
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="runyard-benchmark-") as folder:
         yield Path(folder)

@@ -57,7 +57,7 @@ def test_a_young_instance_is_neither_listed_nor_found_and_a_stranger_is_never_li
     assert ask(world, ListInstances("ours")).instances == (rented,)
     world.run_for(30)
     assert [each.ended for each in ask(world, ListInstances("ours")).instances] == [True]
-    assert world.cloud.instances[rented.id].billed_s == 60
+    assert world.cloud.instances[rented.id].billed_s(0, world.now) == 60
 
 
 def test_with_no_controller_only_an_instance_whose_boot_hangs_runs_on(world):

@@ -56,9 +56,8 @@ def _delta(before: Document, after: Document) -> Document:
 
 
 def _notes(setup: Setup) -> Iterator[Document]:
-    known = {machine.spec.name for machine in setup.machines}
     for name in setup.policy.tier_order:
-        if name not in known:
+        if name not in setup.slots:
             table = dotted(("replay", "hosts", name))
             says = f"{name} is in tiers.order but was left out. Start runyard, or describe it in [{table}]."
             yield {"code": "unknown-host", "says": says}

@@ -26,7 +26,9 @@ _RARE_ROWS = (
     ("Given up after 24 h", "queue_timeouts", "{:,}"),
     ("Delayed by a removal", "races_lost", "{:,}"),
     ("Drains", "drains", "{:,}"),
-    ("Paid host hours", "instance_hours", "{:,.1f}"),
+    ("Instances launched", "launches", "{:,}"),
+    ("Peak instances", "peak_instances", "{:,}"),
+    ("Instance hours", "instance_hours", "{:,.1f}"),
     ("Cost", "cost", "{:,.2f}"),
 )
 _LEFT_OUT = {"never_started": "never started", "unfinished": "unfinished", "no_host_fits": "no host fits"}

@@ -17,6 +17,7 @@ from runyard.config.errors import ConfigError
 from runyard.config.fields import Context, Label, LaneName, ModeName, Name, Table
 from runyard.config.locate import find_config_file, find_state_dir, read_document
 from runyard.config.messages import describe, dotted
+from runyard.config.pool_tables import PoolName
 from runyard.config.schema import ANY_NAME, LaneTable, keys
 from runyard.config.settings import Settings
 
@@ -36,6 +37,7 @@ class DelaysTable(Table):
     runner_start_s: float = Field(default=5, ge=0, le=100)
     dispatch_s: Delay = 2
     runner_exit_s: Delay = 0.5
+    cloud_call_s: Delay = 1.5
 
 
 class MachineTable(Table):
@@ -52,6 +54,12 @@ class MachineTable(Table):
     cost_per_hour: float = Field(default=0, ge=0)
 
 
+class PoolModelTable(Table):
+    boot_s: float | None = Field(default=None, ge=0, le=3600)  # None: as the history shows
+    idle_check_s: float = Field(default=0, ge=0, le=86400)
+    scatter: bool = False
+
+
 class ReplayTable(Table):
     live: bool = True
     ignore_labels: bool = False
@@ -59,12 +67,14 @@ class ReplayTable(Table):
     needs: bool = True
     job_timeout_minutes: float = Field(default=360, ge=1, le=7200)
     webhooks: bool | None = None
+    rate_limits: bool = True
     single_use_too: bool = False
     tick_s: Period | None = None
     hook_poll_s: Period | None = None
     seed: int = 0
     delays: DelaysTable = DelaysTable()
     hosts: dict[Name, MachineTable] = Field(default={})
+    pools: dict[PoolName, PoolModelTable] = Field(default={})
 
 
 class ScenarioFile(Table):

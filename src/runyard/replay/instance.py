@@ -10,7 +10,6 @@ from runyard.replay.host import Host
 from runyard.sandbox.model import Job
 
 LEAST_BILLED_S = 60.0
-RECLAIM_IS_FREE_S = 3600.0
 ABANDONED_AFTER_S = 1800.0  # with no controller and no Worker
 _LOOKS = 6  # in that time
 
@@ -47,19 +46,11 @@ class Instance:
         """Those that have a Worker here."""
         return [each.job for each in self.host.listeners.values() if each.job] if self.host else []
 
-    @property
-    def billed_s(self) -> float:
-        until = self._clock.now if self.ended_at is None else self.ended_at
-        return max(LEAST_BILLED_S, until - self.rented.launched_at)
-
-    @property
-    def hourly_usd(self) -> float:
-        return self.spec.hourly_usd if self.rented.hourly_usd is None else self.rented.hourly_usd
-
-    @property
-    def cost_usd(self) -> float:
-        free = self.ended_by is Ender.RECLAIM and self.billed_s < RECLAIM_IS_FREE_S
-        return 0 if free else self.billed_s * self.hourly_usd / 3600
+    def billed_s(self, since: float, until: float) -> float:
+        launched_at = self.rented.launched_at
+        if self.ended_at is not None:
+            until = max(launched_at + LEAST_BILLED_S, min(until, self.ended_at))
+        return max(0, until - max(since, launched_at))
 
     def watch_for_controller(self, give_up: Callable[[], None], looks_alone: int = 0) -> None:
         assert self.host is not None

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runyard.replay.whatif.reading import UNMANAGED, LeftOut, Reading
 from runyard.replay.whatif.setup import Setup
@@ -41,6 +41,8 @@ class Figures:
     runner_hours: float
     instance_hours: float
     cost: float
+    launches: int
+    peak_instances: int
     host_share: dict[str, float]
     host_slots: dict[str, int]
     left_out: dict[LeftOut, int]
@@ -75,7 +77,8 @@ class Tally:
         self._reading = reading
         self._queued_at: list[float] = []
         self._waited_until: list[float] = []
-        self._job_s = dict.fromkeys(world.hosts, 0.0)
+        self._job_s = dict.fromkeys(setup.slots, 0.0)
+        self._began_at = self._last_job_ended_at = world.now
         self._hold_timeouts = self._queue_timeouts = self._races_lost = 0
         self._calls_before = world.github.meter.counted.total()
         for host in world.hosts.values():
@@ -88,17 +91,22 @@ class Tally:
     def add(self, job: Job) -> None:
         """Call it as the job ends. One that never reached its first step waited until then."""
         now, began_at = self._world.now, self._world.first_step_at(job)
+        self._last_job_ended_at = now
         self._queued_at.append(job.created_at)
         self._waited_until.append(now if began_at is None else began_at)
         if began_at is not None and job.runner is not None:
             host = self._world.host_of(job.runner) or UNMANAGED
+            if instance := self._world.cloud.instances.get(host):
+                host = instance.spec.name
             self._job_s[host] = self._job_s.get(host, 0) + now - began_at
         self._hold_timeouts += job.killed_by is Killer.TIMEOUT
         self._queue_timeouts += job.started_at is None
         self._races_lost += bool(job.beaten or job.requeued or job.killed_by not in (None, Killer.TIMEOUT))
 
     def result(self) -> Result:
-        hosts, reading, machines = self._world.hosts, self._reading, self._setup.machines
+        """It has nothing yet of the pools' instances."""
+        reading, machines = self._reading, self._setup.machines
+        hosts = {machine.spec.name: self._world.hosts[machine.spec.name] for machine in machines}
         spans = zip(self._queued_at, self._waited_until, strict=True)
         waits = sorted(round(until - since, 3) for since, until in spans)
         paid = [
@@ -125,12 +133,31 @@ class Tally:
             runner_hours=round(math.fsum(host.uptime.runner_s for host in hosts.values()) / HOUR_S, 4),
             instance_hours=round(math.fsum(hours for _, hours in paid), 4),
             cost=round(math.fsum(price * hours for price, hours in paid), 4),
+            launches=0,
+            peak_instances=0,
             host_share={name: round(seconds / job_s, 6) for name, seconds in self._job_s.items()},
-            host_slots={machine.spec.name: machine.spec.slots for machine in machines},
+            host_slots=self._setup.slots,
             left_out={cause: left_out[cause] for cause in LeftOut},
             unfit_labels=[Unfit(*each) for each in reading.unfit_labels().most_common(MOST_UNFIT_LISTED)],
         )
         return Result(figures, waits)
+
+    def with_instances(self, result: Result) -> Result:
+        """Once the pools have shrunk. The instances that a `min` keeps count until the last job or other ends."""
+        cloud, own = self._world.cloud, result.figures
+        instances = cloud.instances.values()
+        until = max(self._last_job_ended_at, *(each.ended_at or 0 for each in instances))
+        hours = {each: each.billed_s(self._began_at, until) / HOUR_S for each in instances}
+        runner_s = math.fsum(each.host.uptime.runner_s for each in instances if each.host)
+        figures = replace(
+            own,
+            runner_hours=round(own.runner_hours + runner_s / HOUR_S, 4),
+            instance_hours=round(own.instance_hours + math.fsum(hours.values()), 4),
+            cost=round(own.cost + math.fsum(each.spec.hourly_usd * hours[each] for each in instances), 4),
+            launches=len(instances),
+            peak_instances=cloud.peak,
+        )
+        return Result(figures, result.waits_s)
 
 
 def _percentile(waits_s: Sequence[float], percent: int) -> float | None:

@@ -1,5 +1,6 @@
 """One history on one setup."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,10 +21,11 @@ from runyard.replay.whatif.reading import Reading, read_for
 from runyard.replay.whatif.setup import Setup
 from runyard.replay.workload import Workload
 from runyard.replay.world import World
-from runyard.sandbox.model import Job, JobSpec
+from runyard.sandbox.model import Job, JobSpec, Limits
 
 SETTLE_S = 180.0
 KEEP_FINISHED_RUNS = 2000
+LONGEST_IDLE_S = 30 * 24 * HOUR_S
 _HOSTED = JobSpec(labels=("hosted, by GitHub",), hosted=True)  # no host can have a label with a comma
 
 Progress = Callable[[int, int], None]  # jobs that have ended, of how many
@@ -38,7 +40,7 @@ class _Play:
         self._total = sum(map(reading.plays, reading.jobs))
         self._result: Result | None = None
         # The first job meets a fleet that has been running for a while, with its standby asleep.
-        settle_s = SETTLE_S + setup.policy.tiers.drain_after_s
+        settle_s = SETTLE_S + max([setup.policy.tiers.drain_after_s, *setup.boot_s.values()])
         world = self._world = _world(setup, reading.repos, reading.jobs[0].queued_at - settle_s - 1)
         Workload(
             world,
@@ -66,7 +68,15 @@ class _Play:
         while self._result is None and self._total:
             progress(self._tally.jobs, self._total)
             self._world.run_for(HOUR_S)
-        return self._result or self._tally.result()
+        result = self._result or self._tally.result()
+        if not self._world.cloud.instances:
+            return result
+        self._world.run_until(self._has_shrunk, LONGEST_IDLE_S, every_s=HOUR_S)
+        return self._tally.with_instances(result)
+
+    def _has_shrunk(self) -> bool:
+        running = Counter(each.spec.name for each in self._world.cloud.running.values())
+        return all(running[pool.name] <= pool.min for pool in self._world.controller.policy.pools)
 
     def _ended(self, job: Job) -> None:
         if job.spec is not _HOSTED:
@@ -90,6 +100,7 @@ def _world(setup: Setup, repos: list[str], start_at: float) -> World:
         webhooks=setup.webhooks,
         seed=setup.table.seed,
         delays=_delays(setup.table),
+        limits=None if setup.table.rate_limits else Limits(primary_per_hour=None),
         start_at=start_at,
         keep_finished_runs=KEEP_FINISHED_RUNS,
     )
@@ -100,6 +111,7 @@ def _delays(table: ReplayTable) -> Delays:
     return Delays(
         gather_s=1e-6,  # facts of one moment share a step, as they do in the real loop
         register_s=given.registration_s,
+        cloud_s=given.cloud_call_s,
         webhook_s=given.webhook_s,
         dispatch_s=given.dispatch_s,
         acquire_s=0,
@@ -113,6 +125,7 @@ def _delays(table: ReplayTable) -> Delays:
 
 
 def _equip(world: World, setup: Setup, repos: list[str]) -> None:
+    world.cloud.weather.boot_s = setup.boot_s
     for machine in setup.machines:
         host = world.hosts[machine.spec.name]
         host.hook.settings = HookSettings(machine.admission_mode, setup.max_wait_s, setup.table.hook_poll_s)

@@ -65,8 +65,9 @@ def read_for(setup: Setup, recorded: Sequence[TraceJob]) -> Reading:
             allowed = setup.policy.terms(repo, labels).hosts
             specs = (machine.spec for machine in setup.machines)
             able = {spec.name for spec in specs if spec.slots and labels <= spec.labels}
+            able.update(pool.name for pool in setup.policy.pools if pool.max and labels <= pool.labels)
             found |= able if allowed is None else able & allowed
-        return [name for name in (*(each.spec.name for each in setup.machines), UNMANAGED) if name in found]
+        return [name for name in (*setup.slots, UNMANAGED) if name in found]
 
     kinds = dict.fromkeys((job.repo, job.labels) for job in jobs)
     return Reading(jobs, repos, {kind: hosts_for(kind[0], frozenset(kind[1])) for kind in kinds})

@@ -1,14 +1,16 @@
 """The fleet to replay on: what is known of its hosts, with the scenario's word laid over it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from runyard.config.errors import ConfigError
 from runyard.config.hours import Window
 from runyard.config.messages import dotted
-from runyard.config.scenario import MachineTable, ReplayTable, Scenario
+from runyard.config.scenario import MachineTable, PoolModelTable, ReplayTable, Scenario
 from runyard.core.hosts import HostSpec, Lane
 from runyard.core.policy import Policy
+from runyard.core.pools import PoolSpec
+from runyard.core.rental import ASSUMED_BOOT_S
 from runyard.core.rules import Mode
 
 
@@ -42,6 +44,7 @@ class Known:
     own_standing: tuple[Installed, ...] = ()
     others: tuple[Machine, ...] = ()
     unmanaged: tuple[Installed, ...] = ()  # on machines that are not ours
+    boot_s: Mapping[str, float] = field(default_factory=dict)  # by pool
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,15 @@ class Setup:
     webhooks: bool
     max_wait_s: float
     table: ReplayTable
+    boot_s: dict[str, float]  # of each of the policy's pools
+
+    @property
+    def slots(self) -> dict[str, int]:
+        """By host or pool, in tier order. A pool has those of all the instances that it may launch."""
+        slots = {machine.spec.name: machine.spec.slots for machine in self.machines}
+        return slots | {
+            pool.name: slots.get(pool.name, 0) + pool.max * pool.slots for pool in self.policy.pools
+        }
 
     def standing_on(self, machine: Machine, repos: Sequence[str]) -> list[Installed]:
         adopted = not self.table.single_use_too
@@ -64,7 +76,7 @@ def setup_of(scenario: Scenario, known: Known) -> Setup:
     settings, table, own = scenario.settings, scenario.replay, scenario.settings.host
     known = known if table.live else Known()
     machines = {machine.spec.name: machine for machine in known.others}
-    if own.in_process:
+    if own.in_process and not settings.aws.serverless:
         spec = replace(own.spec, downloads_runner=False, min_free_disk_gb=0, min_plain_free_gb=0)
         machines[spec.name] = Machine(spec, own.admission.mode, known.own_standing, hours=own.hours)
     unsized = [name for name, host in table.hosts.items() if name not in machines and host.slots is None]
@@ -78,14 +90,41 @@ def setup_of(scenario: Scenario, known: Known) -> Setup:
         machines[name] = _described(machines.get(name, new), host)
     place = {name: index for index, name in enumerate(settings.policy.tier_order)}
     order = sorted(machines, key=lambda name: (place.get(name, len(place)), name))
+    boot_s = {pool.name: _boot_s(pool, table, known) for pool in settings.policy.pools}
+    if errors := list(_pool_errors(scenario, boot_s)):
+        raise ConfigError(settings.file, errors)
+    hooked = settings.aws.serverless or settings.github.webhook_secret_file is not None
     return Setup(
-        settings.policy,
+        replace(settings.policy, pools=tuple(_modelled(pool, table) for pool in settings.policy.pools)),
         tuple(machines[name] for name in order),
         known.unmanaged,
-        settings.github.webhook_secret_file is not None if table.webhooks is None else table.webhooks,
+        hooked if table.webhooks is None else table.webhooks,
         own.admission.max_wait_s,
         table,
+        boot_s,
     )
+
+
+def _boot_s(pool: PoolSpec, table: ReplayTable, known: Known) -> float:
+    given_s = table.pools.get(pool.name, PoolModelTable()).boot_s
+    return known.boot_s.get(pool.name, ASSUMED_BOOT_S) if given_s is None else given_s
+
+
+def _modelled(pool: PoolSpec, table: ReplayTable) -> PoolSpec:
+    model = table.pools.get(pool.name, PoolModelTable())
+    return replace(pool, idle_check_s=model.idle_check_s, scatter=model.scatter)
+
+
+def _pool_errors(scenario: Scenario, boot_s: dict[str, float]) -> Iterator[tuple[str, str]]:
+    for name in scenario.replay.pools:
+        if name not in boot_s:
+            yield dotted(("replay", "pools", name)), f"is of no pool; add [{dotted(('pools', name))}]"
+    for pool in scenario.settings.policy.pools:
+        if boot_s[pool.name] >= pool.boot_deadline_s:
+            problem = (
+                f"must be more than the boot of {boot_s[pool.name]:g} s, or no instance ever takes a job"
+            )
+            yield dotted(("pools", pool.name, "boot_deadline_s")), problem
 
 
 def _described(machine: Machine, table: MachineTable) -> Machine:
