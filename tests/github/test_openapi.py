@@ -6,7 +6,7 @@ import pytest
 
 from runyard.core.calls import ListJobs, ListPackages, ListRepos, ListRunners, ListRuns
 from runyard.core.facts import CallFailed
-from runyard.github import payloads
+from runyard.github import apps, endings, hooks, payloads, workflow_files
 from runyard.github.webhooks import parse
 from tests.github.calls import REPO, answer, register
 from tests.github.scripted import reply
@@ -15,9 +15,15 @@ ACTIONS = "/repos/{owner}/{repo}/actions"
 ANSWERS = {
     f"get {ACTIONS}/runs": payloads.RunsPage,
     f"get {ACTIONS}/runs/{{run_id}}/jobs": payloads.JobsPage,
+    f"get {ACTIONS}/runs/{{run_id}}": endings.SourcedRun,
+    f"get {ACTIONS}/runs/{{run_id}}/attempts/{{attempt_number}}/jobs": endings.SteppedJobsPage,
+    f"get {ACTIONS}/workflows/{{workflow_id}}/runs": endings.SourcedRunsPage,
+    "get /repos/{owner}/{repo}/hooks": hooks.Hooks,
+    "get /repos/{owner}/{repo}/hooks/{hook_id}/deliveries": hooks.Deliveries,
+    "get /orgs/{org}/hooks": hooks.Hooks,
     "get /repos/{owner}/{repo}": payloads.Visibility,
     "get /orgs/{org}/repos": payloads.ReposPage,
-    "get /user/repos": payloads.ReposPage,
+    "get /user/repos": payloads.OwnReposPage,
     "get /installation/repositories": payloads.InstallationReposPage,
     "get /orgs/{org}/installation": payloads.Identified,
     "get /users/{username}/installation": payloads.Identified,
@@ -92,9 +98,29 @@ def test_the_barest_answer_that_github_may_give_is_understood(rest, endpoint, mo
 @pytest.mark.parametrize(("endpoint", "model"), ANSWERS.items(), ids=ANSWERS)
 def test_githubs_examples_are_understood(rest, endpoint, model):
     for example in rest.examples(endpoint):
-        if model is payloads.JobsPage:  # the example is older than this required field
+        if issubclass(
+            model, payloads.JobsPage | endings.SteppedJobsPage
+        ):  # the example is older than this required field
             example = {"jobs": [{"created_at": job["started_at"]} | job for job in example["jobs"]]}
         assert payloads.decode(model, json.dumps(example).encode())
+
+
+def test_githubs_examples_of_apps_and_files_are_understood(rest):
+    """Their barest answers are not tried: the schemas leave the form of addresses and hashes open."""
+    for endpoint, model in {
+        "get /app": apps.App,
+        "post /app-manifests/{code}/conversions": apps.NewApp,
+        "get /app/hook/config": hooks.Config,
+        "get /repos/{owner}/{repo}/git/blobs/{file_sha}": workflow_files.Blob,
+    }.items():
+        for example in rest.examples(endpoint):
+            assert payloads.decode(model, json.dumps(example).encode())
+
+
+def test_a_new_app_asks_only_for_permissions_that_exist(rest):
+    known = rest.document["components"]["schemas"]["app-permissions"]["properties"]
+    for name, (level, _) in apps.least_permissions(repos=True, orgs=True).items():
+        assert level in known[name]["enum"]
 
 
 @pytest.mark.anyio

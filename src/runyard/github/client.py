@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Self, assert_never
+from typing import Self, TypeVar, assert_never
 from urllib.parse import urlencode
 
 from runyard.core.calls import (
@@ -50,6 +50,8 @@ from runyard.github.pages import PageCache
 from runyard.github.payloads import Repository, decode
 from runyard.github.permissions import READ_ACTIONS, READ_CHECKS, READ_REPOS, for_runners
 
+Answered = TypeVar("Answered")
+
 TIMEOUT_S = 30.0  # GitHub itself gives up on a request after 10
 DEFAULT_RUNNER_GROUP = 1
 
@@ -67,6 +69,9 @@ class GitHub:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
         await self._connection.aclose()
 
     async def perform(self, call: Call) -> list[Fact]:
@@ -91,6 +96,25 @@ class GitHub:
             scope_path(repo), READ_REPOS, lambda body: [decode(payloads.Visibility, body)]
         )
         return not found.private
+
+    async def recent_repos(self) -> list[Repository]:
+        """Of the hundred that a user's token reaches and were last pushed to, those that it could serve."""
+        repos = await self.exchange("").read(
+            "/user/repos?sort=pushed&per_page=100",
+            READ_REPOS,
+            lambda body: decode(payloads.OwnReposPage, body).root,
+        )
+        return [
+            repo for repo in repos if not repo.archived and (not repo.permissions or repo.permissions.admin)
+        ]
+
+    async def answer(self, call: Call, kind: type[Answered]) -> Answered:
+        """`perform` for a caller outside the loop: the answer alone, or else `GitHubError`."""
+        answer = (await self.perform(call))[-1]
+        if isinstance(answer, CallFailed):
+            raise GitHubError(answer.problem.reason, answer.problem.detail, answer.retry_after_s)
+        assert isinstance(answer, kind)
+        return answer
 
     @property
     def is_app(self) -> bool:

@@ -69,6 +69,14 @@ class Repository(Visibility):
     archived: bool | None = None
 
 
+class Rights(BaseModel):
+    admin: bool
+
+
+class OwnRepository(Repository):
+    permissions: Rights | None = None
+
+
 class WorkflowJob(BaseModel):
     id: Id
     run_id: Id
@@ -203,4 +211,5 @@ class InstallationReposPage(BaseModel):
 
 
 ReposPage = RootModel[list[Repository]]
+OwnReposPage = RootModel[list[OwnRepository]]
 Downloads = RootModel[list[Download]]

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
-from runyard.core.calls import ListRepos, ListRunners, ListRuns, Read
-from runyard.core.facts import CallFailed, ReposListed, RunnersListed, RunsListed
+from runyard.core.calls import ListRepos, ListRunners, ListRuns
+from runyard.core.facts import ReposListed, RunnersListed, RunsListed
 from runyard.core.jobs import is_repo, owner_of
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
@@ -14,7 +13,6 @@ from runyard.github.client import GitHub
 from runyard.github.errors import GitHubError
 from runyard.github.permissions import for_runners
 
-Listed = TypeVar("Listed")
 Check = Callable[[], Awaitable[None]]
 
 AT_ONCE = 16
@@ -72,7 +70,7 @@ class _Preflight:
                     self._problems[subject] = error.problem
 
     async def _repo(self, repo: str) -> None:
-        public = (await self._read(ListRuns(repo), RunsListed)).public
+        public = (await self._github.answer(ListRuns(repo), RunsListed)).public
         if repo not in self._policy.allow_public and (
             await self._github.is_public(repo) if public is None else public
         ):
@@ -92,7 +90,7 @@ class _Preflight:
 
     async def _sample(self, owner: str) -> bool:
         """Whether there is a repository to serve. One that cannot be managed does not rule out the rest."""
-        listed = await self._read(ListRepos(owner), ReposListed)
+        listed = await self._github.answer(ListRepos(owner), ReposListed)
         repos = sorted(listed.private | (listed.public & self._policy.allow_public))[:SAMPLED_REPOS]
         for repo in repos:
             try:
@@ -105,7 +103,7 @@ class _Preflight:
 
     async def _runners(self, scope: str) -> None:
         try:
-            await self._read(ListRunners(scope), RunnersListed)
+            await self._github.answer(ListRunners(scope), RunnersListed)
         except GitHubError as error:
             raise _unhidden(error, scope) from None
         self._manageable.add(scope)
@@ -125,14 +123,6 @@ class _Preflight:
             await self._github.registration_token(scope)
         except GitHubError as error:
             raise _unhidden(error, scope) from None
-
-    async def _read(self, call: Read, kind: type[Listed]) -> Listed:
-        """Through `perform`, so that the planner's first listings find their ETags."""
-        answer = (await self._github.perform(call))[-1]
-        if isinstance(answer, CallFailed):
-            raise GitHubError(answer.problem.reason, answer.problem.detail)
-        assert isinstance(answer, kind)
-        return answer
 
 
 def _unhidden(error: GitHubError, scope: str) -> GitHubError:
