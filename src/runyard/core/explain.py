@@ -102,6 +102,8 @@ def _no_instance(fleet: Fleet, demand: Demand, pools: list[Pool], ahead: int) ->
         if ahead < (coming := slots_coming(fleet, pool)):
             return Cause(Reason.INSTANCE_BOOTING, host=pool.name)
         ahead -= coming
+    if demand.strikes >= STRIKES:
+        return Cause(Reason.NOT_DISPATCHED, "it starts no instance", confidence=Confidence.MEDIUM)
     if not can_register(fleet, demand.scope):
         return _no_call(fleet, demand.scope)
     holds = [hold_on(fleet, pool) for pool in pools]

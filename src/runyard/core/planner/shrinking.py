@@ -19,6 +19,7 @@ HEAR_WITHIN_S = 90.0  # after our restart, or after we found it in the cloud's l
 SILENT_FOR_S = 300.0
 UNFIT_FOR_S = 300.0
 INQUIRE_EVERY_S = 120.0
+RECLAIMED_WITHIN_S = 300.0
 _KEEPS_BOOT_LOG = (Reason.NEVER_REPORTED, Reason.INSTANCE_UNFIT)
 
 
@@ -71,8 +72,13 @@ def _idle_until(instance: Instance, place: int, now: float) -> float:
 def _end(draft: Draft, host: Host, instance: Instance) -> float:
     now, reason = draft.now, instance.leaving
     assert reason is not None
-    if now < instance.retry_at:
-        return instance.retry_at
+    # An instance that AWS itself ends in its first hour is free, so it is left to AWS.
+    left_to_cloud = instance.warned_at is not None and reason is not Reason.FORCED
+    not_before = max(
+        instance.retry_at, (instance.warned_at or 0) + RECLAIMED_WITHIN_S if left_to_cloud else 0
+    )
+    if now < not_before:
+        return not_before
     if reason is not Reason.FORCED and (host.runners or host.used[admission.HOST] or not host.up):
         if host.silent_since is None:
             return math.inf

@@ -151,10 +151,7 @@ def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
         count_duds(fleet, pool, pool.duds + 1)
     reason = reason or Reason.INSTANCE_GONE
     if reason is not Reason.FORCED:
-        lost_from = (host.silent_since or now) - reruns.NOTICED_WITHIN_S
-        if instance.warned_at is not None:
-            lost_from = min(lost_from, instance.warned_at + RECLAIMED_AFTER_S)
-        reruns.host_lost(fleet, host, lost_from)
+        reruns.host_lost(fleet, host, _lost_from(instance, host.silent_since or now))
     for runner in list(host.runners.values()):
         if runner.stage is Stage.DELETING:
             runners.free_slot(fleet, runner)
@@ -171,6 +168,13 @@ def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
     host.silent_since = host.silent_since or now
     health.drop_host(fleet, host)
     fleet.rematch = True
+
+
+def _lost_from(instance: Instance, noticed_at: float) -> float:
+    """A job that failed before this failed by itself."""
+    if instance.warned_at is not None and instance.warned_at + RECLAIMED_AFTER_S <= noticed_at:
+        return instance.warned_at + RECLAIMED_AFTER_S
+    return noticed_at - reruns.NOTICED_WITHIN_S
 
 
 def _charge(fleet: Fleet, instance: Instance) -> None:

@@ -1,0 +1,151 @@
+"""A runner is lost with a job on it."""
+
+import pytest
+
+from runyard.core.calls import ReadEnding, Rerun
+from runyard.core.commands import SleepPool
+from runyard.core.history import Metric
+from runyard.core.pools import Reruns
+from runyard.core.reasons import Reason
+from runyard.replay.api import Mishap
+from runyard.sandbox.model import Conclusion, JobSpec
+from tests.support.fleet import APP, Scene, host, pool
+
+LABELS = ("self-hosted",)
+
+
+def spec(key, duration_s=1000, **more):
+    return JobSpec(key=key, labels=LABELS, duration_s=duration_s, **more)
+
+
+def run_of(scene, *specs, **more):
+    run = scene.github.queue_run(scene.github.repos[APP], list(specs or [spec("test")]), scene.now, **more)
+    under_way(scene, run)
+    return run
+
+
+def under_way(scene, run, attempt=1):
+    scene.until(lambda: run.attempt == attempt and all(job.started_at for job in run.jobs), 3000)
+    scene.run_for(5)
+
+
+def succeeds(scene, run, attempt=2):
+    scene.until(lambda: run.conclusion is Conclusion.SUCCESS, 6000)
+    assert run.attempt == attempt
+
+
+@pytest.mark.parametrize("webhooks", [True, False])
+@pytest.mark.parametrize("signalled", [True, False])
+@pytest.mark.parametrize("warned", [True, False])
+def test_a_reclaimed_job_is_run_again_once_with_its_gate(warned, signalled, webhooks):
+    scene = Scene(pools=[pool()], webhooks=webhooks)
+    run = run_of(scene, spec("a"), spec("b"), spec("gate", 5, needs=("a", "b"), gate=True))
+    killed = run.jobs[0]
+    scene.cloud.reclaim(scene.instances()[0], warned=warned, signalled=signalled)
+    succeeds(scene, run)
+    assert len(scene.calls(Rerun)) == 1
+    assert scene.failure(killed) is Reason.RUNNER_LOST
+    assert list(scene.fleet.counts.values()) == [1, 2, 1, 0]
+    scene.settle(6000)
+
+
+def test_the_warning_closes_the_instance_and_replaces_it_even_at_max():
+    scene = Scene(pools=[pool(max=1)])
+    run_of(scene)
+    [doomed] = scene.instances()
+    scene.cloud.reclaim(doomed)
+    scene.run_for(10)
+    assert len(scene.instances()) == 2
+    job = scene.push()
+    scene.finish(job)
+    assert doomed.id not in job.runner.name
+
+
+def test_a_job_that_ends_within_the_warning_is_left_as_it_ended():
+    scene = Scene(pools=[pool()])
+    run = run_of(scene, spec("passes", 30), spec("fails", 20, steps=("false",)))
+    scene.cloud.reclaim(scene.instances()[0])
+    scene.settle(6000)
+    assert (run.attempt, scene.fleet.counts[Metric.JOBS_KILLED]) == (1, 0)
+
+
+def test_two_losses_in_one_run_get_one_rerun_across_restarts():
+    scene = Scene(pools=[pool(slots=1)])
+    run = run_of(scene, spec("a", 2000), spec("b", 2000))
+    for instance in scene.instances():
+        scene.cloud.reclaim(instance)
+        scene.run_for(200)
+        scene.restart(100)
+    scene.controller.crash()
+    scene.until(lambda: run.conclusion, 1000)
+    scene.start()
+    succeeds(scene, run)
+    assert scene.decided("rerun") == [Reason.RERUN] * 2
+
+
+def test_the_third_attempt_is_the_last():
+    scene = Scene(pools=[pool()])
+    run = run_of(scene)
+    for attempt in (1, 2, 3):
+        under_way(scene, run, attempt)
+        scene.cloud.reclaim(scene.instance_of(run.jobs[0]), signalled=True)
+    scene.run_for(3000)
+    assert (run.attempt, scene.decided("no-rerun")) == (3, [Reason.RERUN_CAP])
+    assert scene.fleet.counts[Metric.RERUNS_SKIPPED_AT_CAP] == 1
+
+
+@pytest.mark.parametrize("reason", [Reason.RUN_CANCELLED, Reason.SUPERSEDED, Reason.OWN_FAILURE])
+def test_a_killed_job_that_is_not_run_again_is_reported_with_the_reason(reason):
+    scene = Scene(pools=[pool(slots=1)])
+    steps = ("false",) if reason is Reason.OWN_FAILURE else ("true",)
+    run = run_of(scene, spec("killed"), spec("other", 900, steps=steps))
+    scene.cloud.reclaim(scene.instance_of(run.jobs[0]), warned=False, signalled=True)
+    scene.run_for(100)
+    if reason is Reason.RUN_CANCELLED:
+        scene.github.cancel(run, scene.now)
+    elif reason is Reason.SUPERSEDED:
+        scene.push()
+    scene.settle(6000)
+    assert (run.attempt, scene.decided("no-rerun")) == (1, [reason])
+
+
+def test_jobs_that_an_operator_killed_stay_dead():
+    scene = Scene(pools=[pool()])
+    run = run_of(scene)
+    scene.promises.check = lambda *_: None
+    scene.command(SleepPool("", force=True))
+    scene.until(lambda: not scene.instances(), 5)
+    scene.settle(3000)
+    assert (run.attempt, run.conclusion) == (1, Conclusion.FAILURE)
+
+
+def test_a_rerun_whose_answer_is_lost_is_not_asked_for_twice():
+    scene = Scene(pools=[pool()])
+    run = run_of(scene)
+    lost = Mishap(Reason.GITHUB_ERROR, takes_effect=True)
+    scene.api.mishap = lambda call: lost if type(call) is Rerun else None
+    scene.cloud.reclaim(scene.instances()[0])
+    succeeds(scene, run)
+    assert (len(scene.calls(Rerun)), scene.fleet.counts[Metric.RUNS_RERUN]) == (1, 1)
+
+
+def test_a_credential_that_may_not_rerun_is_named():
+    scene = Scene(pools=[pool()])
+    run_of(scene)
+    scene.api.mishap = lambda call: Mishap(Reason.MISSING_PERMISSION) if type(call) is Rerun else None
+    scene.cloud.reclaim(scene.instances()[0])
+    scene.settle(6000)
+    assert scene.decided("no-rerun") == [Reason.MISSING_PERMISSION]
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_a_runner_lost_on_an_own_host_is_rerun_only_if_asked(on):
+    scene = Scene(host(), policy={"reruns": Reruns(own_hosts=True)} if on else {})
+    run = run_of(scene)
+    scene.host.reboot()
+    scene.host.start_agent()
+    scene.connect()
+    scene.settle(3000)
+    assert run.attempt == 1 + on
+    assert scene.decided("no-rerun") == ([] if on else [Reason.RERUNS_OFF])
+    assert bool(scene.calls(ReadEnding)) == on
