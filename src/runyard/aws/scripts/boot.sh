@@ -45,8 +45,7 @@ WantedBy=timers.target
 UNIT
 
 systemctl daemon-reload
-systemctl enable --now runyard-instance.service runyard-watch.timer
-# Until the watch is known to work, only this script can end the instance.
-begin watch
+# Once by hand, so that no job starts on an instance that could not end itself.
 systemctl start runyard-watch.service
+systemctl enable --now runyard-watch.timer runyard-instance.service
 echo "runyard: boot done at $SECONDS s"

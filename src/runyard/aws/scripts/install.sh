@@ -1,4 +1,4 @@
-# What a boot and a bake share. No variable is written with braces, which CloudFormation may take as its own.
+# What a boot and a bake share. No variable has braces, which CloudFormation may take for its own.
 set -euo pipefail
 umask 022
 export HOME=/root
@@ -51,7 +51,7 @@ once() {
   echo "$fingerprint" >"$mark"
 }
 
-# Early in a boot, the network and the role's credentials may be late, and another program may hold dnf's lock.
+# Early in a boot, the network and the role's credentials may be late, and dnf's lock may be held.
 retry() {
   for pause_s in 2 5 15; do
     "$@" && return
