@@ -201,6 +201,14 @@ def test_an_app_for_the_lambda_survives_a_wrong_visitor_a_hiccup_and_an_interrup
     assert (len(github.apps()), github.runners()) == (1, [])
 
 
+def test_no_app_is_made_for_the_lambda_by_a_user_who_runs_jobs(init, config, tmp_path):
+    (tmp_path / ".local/state/runyard/host").mkdir(parents=True)
+    run = init("--controller", "lambda", "--repo", "acme/app")
+    run.end(2)
+    assert "another user" in run.said
+    assert not config.parent.exists()
+
+
 def test_no_app_is_made_for_a_service_where_another_user_could_read_its_key(init, config):
     config.parent.mkdir()
     if os.geteuid() == 0:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from runyard.app.service.places import Configs
 from runyard.app.setup.wishes import BadWish, Home, SetupError
+from runyard.config.settings import Settings
+from runyard.host.account import account_of
 
 
 def is_installed(configs: Configs) -> bool:
@@ -16,6 +18,8 @@ def key_folder(home: Home, configs: Configs) -> Path:
     """It is ready to be written to, as is the config's: GitHub gives a key only once."""
     if home is Home.SERVICE:
         _check_roots_alone(configs)
+    else:
+        _check_no_jobs_as_me(configs.settings)
     # A file there belongs to the controller's user, as the folder does.
     folder = configs.settings.state_dir / "secrets" if is_installed(configs) else configs.file.parent
     for each in (folder, Path(os.path.realpath(configs.file)).parent):
@@ -25,6 +29,16 @@ def key_folder(home: Home, configs: Configs) -> Path:
         except OSError as error:
             raise SetupError(f"Cannot write in {each}: {error.strerror}. Give another --config.") from None
     return folder
+
+
+def _check_no_jobs_as_me(settings: Settings) -> None:
+    """By the host's folder, since its jobs and standing runners outlive the runyard that started them."""
+    host = settings.state_dir / "host"
+    if host.exists() and settings.host.run_as in (None, account_of(os.geteuid()).name):
+        raise BadWish(
+            "This machine has run jobs as you, and they could read the App's key. Run this as another user "
+            f"or on another machine; or, if no job will run here again, remove {host}."
+        )
 
 
 def _check_roots_alone(configs: Configs) -> None:

@@ -23,7 +23,7 @@ from runyard.core.jobs import owner_of
 from runyard.core.policy import Policy
 from runyard.github import apps
 from runyard.github.client import GitHub
-from runyard.github.credentials import Credential, find_credential
+from runyard.github.credentials import Credential, CredentialError, find_credential
 from runyard.github.errors import GitHubError, none_if_missing
 from runyard.github.preflight import preflight
 from runyard.insight.wording import explain_problem
@@ -46,6 +46,8 @@ def set_up(wishes: Wishes, dialogue: Dialogue) -> Outcome:
     """Raises `SetupError` or `ConfigError`. Until the check has passed, only a new App is saved."""
     try:
         return _Setup(wishes, dialogue).run()
+    except CredentialError as error:
+        raise SetupError(str(error)) from None
     except GitHubError as error:
         raise SetupError(str(explain_problem(error.problem))) from None
 
