@@ -105,7 +105,7 @@ def test_an_idle_runner_stops_even_if_the_agent_ignores_sigint(rig, real_runner_
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run jobs as another user")
-def test_jobs_run_as_the_job_user_and_their_links_are_not_followed(rig, real_runner_dir):
+def test_jobs_run_as_the_job_user_and_neither_their_links_nor_roots_leftovers_do_harm(rig, real_runner_dir):
     nobody = pwd.getpwnam("nobody")
     program = rig.folder / "program"
     program.mkdir()
@@ -128,6 +128,19 @@ def test_jobs_run_as_the_job_user_and_their_links_are_not_followed(rig, real_run
     assert rig.wrote("private/Runner_z.log") == "root's alone"
     assert "root's alone" not in rig.wrote("state/host/logs/r1.log")
     assert not root.exists()
+
+    work = rig.state_dir / "host/work/acme/app/1"
+    assert work.exists()
+    rig.hold_job("r2", "mkdir build")
+    until(lambda: any(work.glob("*/*/build")), "the job's folder")
+    [build] = work.glob("*/*/build")
+    os.chown(build, 0, 0)  # as a container's root leaves it
+    (build / "link").symlink_to(private)
+    (build / "output").touch()
+    rig.let_go("r2")
+    rig.reaches("r2", Phase.EXITED)
+    assert not work.exists()
+    assert rig.wrote("private/Runner_z.log") == "root's alone"
 
 
 def test_a_job_that_forges_and_erases_its_listeners_files_still_counts_as_working(rig, real_runner_dir):

@@ -211,7 +211,7 @@ class Crew:
         name = runner.report.name
         if name not in self._cleaning:
             self._note(runner)  # how it ended, before the output that says so is gone
-            self._cleaning[name] = self._cleaners.submit(runner.instance.clean)
+            self._cleaning[name] = self._cleaners.submit(self._sweep, runner)
             self._cleaning[name].add_done_callback(lambda _: self._wake())
         if self._cleaning[name].done():
             self._cleaning.pop(name).result()
@@ -219,6 +219,12 @@ class Crew:
             self._installs.release(name)
             runner.record = Record(replace(runner.report, phase=Phase.EXITED))
             self._note(runner)
+
+    def _sweep(self, runner: Runner) -> None:
+        runner.instance.clean()
+        if runner.record.work_folder:
+            with contextlib.suppress(OSError):  # a folder that is stuck must not keep the slot too
+                self._layout.return_work(Path(runner.record.work_folder))
 
     def _owners(self, runner: Runner) -> tuple[str, ...]:
         return (self._agent, *runner.instance.owners)

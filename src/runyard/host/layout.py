@@ -78,6 +78,20 @@ class Layout:
         os.utime(folder)
         return folder
 
+    def return_work(self, folder: Path) -> None:
+        """Discard it if another user has left files in it, as a container's root does.
+
+        They would fail the next job's checkout. To change their owner instead, root would have to trust a
+        tree that a job has made.
+        """
+        if self._account.uid != 0:
+            command = ["find", folder, "-xdev", "!", "-user", str(self._account.uid), "-print", "-quit"]
+            if foreign := subprocess.run(command, capture_output=True, start_new_session=True).stdout:
+                log.info(
+                    "work folder removed", path=str(folder), not_the_job_users=os.fsdecode(foreign.strip())
+                )
+                self.discard(folder)
+
     def idle_work(self, leased: Collection[str]) -> list[tuple[float, Path]]:
         """The work folders that are not leased, each after the time of its last use, the oldest first."""
         folders = (folder for folder in self.work.glob("*/*/*") if str(folder) not in leased)
