@@ -55,7 +55,8 @@ def program(require):
     """`program(name)` is the path of actionlint, promtool, chromium or the like."""
 
     def find(name):
-        found = shutil.which(name, path=f"{TOOLS / 'checkers/bin'}{os.pathsep}{os.environ['PATH']}")
+        folders = [*TOOLS.glob("*/bin"), *Path("/usr/lib/postgresql").glob("*/bin"), os.environ["PATH"]]
+        found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
         require(found, name)
         return found
 
