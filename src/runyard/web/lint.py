@@ -1,0 +1,15 @@
+from fastapi import APIRouter
+
+from runyard.app.access import FleetAccess
+from runyard.app.lint_report import FleetLint, LintReport
+
+
+def lint_router(access: FleetAccess) -> APIRouter:
+    router, report = APIRouter(), LintReport(access)
+
+    @router.get("/lint")
+    async def lint(refresh: bool = False) -> FleetLint:
+        """The findings as last read. While `refreshing`, ask again for newer ones."""
+        return report.look(refresh)
+
+    return router

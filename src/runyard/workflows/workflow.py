@@ -1,0 +1,65 @@
+"""A repository's workflows, read, with the comments that silence rules."""
+
+import bisect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from runyard.workflows.reader import Table, Unreadable, as_text, listed, read_workflow
+
+Files = Mapping[str, bytes | Unreadable]  # by path from the repository's root
+
+_IGNORE = re.compile(rb"#\s?\s?runyard: ?ignore\[([\w, -]*)\]")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Workflow:
+    file: str
+    document: Table
+    triggers: Table  # `on` as a table, however it was written
+    ignored: frozenset[tuple[str, str]]  # job and rule; no job stands for all
+
+
+def read_all(files: Files) -> tuple[dict[str, Workflow], dict[str, Unreadable]]:
+    workflows, broken = {}, {}
+    for file, content in files.items():
+        try:
+            if isinstance(content, Unreadable):
+                raise content
+            document = read_workflow(content)
+            workflows[file] = Workflow(file, document, _triggers(document), _ignored(content, document))
+        except Unreadable as error:
+            broken[file] = error
+    return workflows, broken
+
+
+def _triggers(document: Table) -> Table:
+    if isinstance(written := document.get("on"), Table):
+        return written
+    triggers = Table()
+    for name in map(as_text, listed(written)):
+        triggers[name], triggers.lines[name] = None, document.lines["on"]
+    return triggers
+
+
+def _ignored(content: bytes, document: Table) -> frozenset[tuple[str, str]]:
+    """A comment belongs to the job that it is in, or that it stands right above."""
+    if not _IGNORE.search(content):
+        return frozenset()
+    starts = sorted(
+        [(0, "")]
+        + [(line, "") for line in document.lines.values()]
+        + [(line, key) for key, line in document["jobs"].lines.items()]
+    )
+    found: set[tuple[str, str]] = set()
+    below_line, below_indent = 0, -1
+    for number, line in reversed([*enumerate(content.splitlines(), 1)]):
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if text and not text.startswith(b"#"):
+            below_line, below_indent = number, indent
+        if comment := _IGNORE.search(line):
+            about = below_line if indent <= below_indent else number
+            job = starts[bisect.bisect(starts, about, key=lambda start: start[0]) - 1][1]
+            found.update((job, rule) for rule in comment[1].decode().replace(",", " ").split())
+    return frozenset(found)
