@@ -1,22 +1,25 @@
 """What happened to jobs and runners, kept for a bounded time and to a bounded size."""
 
+import math
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict
 from statistics import median
 
-from sqlalchemy import ColumnElement, Connection, bindparam, or_, select, union
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select, union
 
 from runyard.core.history import AdmissionRecord, Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
 from runyard.core.jobs import Job, JobKey, JobStatus, Run, owner_of
 from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
 from runyard.store.database import Database
+from runyard.store.decisions import Source, newest_events
 from runyard.store.pruning import prune_batch
+from runyard.store.rollups import rolling_up
 from runyard.store.rows import (
     EVENT_TYPES,
     JOB_FIELDS,
-    Values,
     admission_record,
     admission_values,
     batches,
@@ -26,13 +29,25 @@ from runyard.store.rows import (
     is_storable,
     job_record,
     job_values,
+    known_reason,
 )
-from runyard.store.tables import admissions, events, fetched_runs, fleet, instances, jobs
+from runyard.store.tables import (
+    HAS_FAILURE,
+    IS_FAILED,
+    admissions,
+    events,
+    fetched_runs,
+    fleet,
+    instances,
+    jobs,
+)
+from runyard.store.writing import add_admissions, add_events, upsert_instances, upsert_jobs
 
 MAX_JOBS = 1_000_000
 MAX_EVENTS = 5_000_000
 MOST_USUAL_DURATIONS = 5000
 USUAL_OF_LAST_JOBS = 20_000
+LONGEST_STORY = 1000
 STORY_MARGIN_S = 5.0  # a job's times are GitHub's, in whole seconds, and its events' are ours
 
 _STATUS_AT = JOB_FIELDS.index("status")
@@ -44,11 +59,17 @@ _ASKED_FOR_A_RUNNER = (jobs.c.conclusion != "skipped") & or_(
     jobs.c.completed_at.is_(None),
     jobs.c.completed_at > jobs.c.queued_at,
 )
-_FAILED = jobs.c.conclusion.in_(("failure", "timed_out")) | jobs.c.failure.is_not(None)
 
 
 class History:
-    def __init__(self, database: Database, max_jobs: int = MAX_JOBS, max_events: int = MAX_EVENTS) -> None:
+    def __init__(
+        self,
+        database: Database,
+        max_jobs: int = MAX_JOBS,
+        max_events: int = MAX_EVENTS,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._clock = clock
         self._database = database
         self._max_jobs = max_jobs
         self._max_events = max_events
@@ -59,24 +80,26 @@ class History:
         event_rows = [event_values(entry) for entry in entries if isinstance(entry, Decision | RunnerEvent)]
         admission_rows = [admission_values(entry) for entry in entries if isinstance(entry, AdmissionRecord)]
         instance_rows = [asdict(entry) for entry in entries if isinstance(entry, InstanceRecord)]
-        if not (job_rows or event_rows or admission_rows or instance_rows):
+        # Instances first, so that their jobs need not be moved to the pool afterwards.
+        parts = (
+            (upsert_instances, instance_rows),
+            (add_admissions, admission_rows),
+            (upsert_jobs, job_rows),
+            (add_events, event_rows),
+        )
+        if not any(rows for _, rows in parts):
             return
-        with self._database.writing() as connection:
-            for rows in batches(instance_rows):
-                _upsert_instances(connection, rows)
-            for rows in batches(job_rows):
-                _upsert_jobs(connection, rows)
-            for rows in batches(admission_rows):
-                _add_admissions(connection, rows)
-            if event_rows:
-                connection.execute(events.insert(), event_rows)
+        with self._database.writing() as connection, rolling_up(connection, self._clock()) as difference:
+            for write, rows in parts:
+                for some in batches(rows):
+                    write(connection, difference, some)
 
     def add_fetched(self, run: Run, finished: Sequence[Job], whole: bool) -> None:
         """GitHub's word on a run's jobs. Their hosts and failures stay as they are. Raises `Unwritable`."""
         job_rows = [job_values(JobRecord(job)) for job in finished]
-        with self._database.writing() as connection:
+        with self._database.writing() as connection, rolling_up(connection, self._clock()) as difference:
             for rows in batches(job_rows):
-                _upsert_jobs(connection, rows)
+                upsert_jobs(connection, difference, rows)
             if whole:
                 connection.execute(fetched_runs.delete().where(fetched_runs.c.id == run.id))
                 connection.execute(
@@ -92,7 +115,7 @@ class History:
     def prune(self, now: float, keep_days: int) -> bool:
         """Delete one small batch of what is too old or over a cap. True while there is more to delete."""
         with self._database.writing() as connection:
-            return prune_batch(connection, now - keep_days * 86400, self._max_jobs, self._max_events)
+            return prune_batch(connection, now, now - keep_days * 86400, self._max_jobs, self._max_events)
 
     def job(self, job_id: int) -> JobRecord | None:
         if not is_storable(job_id):
@@ -103,7 +126,7 @@ class History:
 
     def recent_jobs(self, limit: int, failed: bool = False) -> list[JobRecord]:
         """Those that asked for a runner, the most recently queued first."""
-        return self._recent_jobs(limit, _ASKED_FOR_A_RUNNER, *([_FAILED] if failed else []))
+        return self._recent_jobs(limit, _ASKED_FOR_A_RUNNER, *([IS_FAILED] if failed else []))
 
     def jobs_of_run(self, run_id: int, limit: int) -> list[JobRecord]:
         """The most recently queued first."""
@@ -111,7 +134,7 @@ class History:
 
     def recent_failures(self, limit: int) -> list[JobRecord]:
         """The jobs that have a `failure`, the most recently queued first."""
-        return self._recent_jobs(limit, jobs.c.failure.in_(list(Reason)))
+        return self._recent_jobs(limit, HAS_FAILURE, jobs.c.failure.in_(list(Reason)))
 
     def finished_jobs(self, since: float | None = None, repos: Collection[str] = ()) -> Iterator[Job]:
         """Those that asked for a runner, in queue order, read as they are used. No `repos` means all."""
@@ -163,16 +186,12 @@ class History:
 
     def decisions(self, actions: Collection[str], since: float, limit: int) -> list[Decision]:
         """The newest first."""
-        query = (
-            select(events)
-            .where(events.c.type == "decision", events.c.at >= since, events.c.reason.in_(list(Reason)))
-            .order_by(events.c.at.desc(), events.c.seq.desc())
-            .limit(max(limit, 0))
-        )
-        # An action at a time, so that the index gives the order.
         with self._database.reading() as connection:
             rows = [
-                row for what in set(actions) for row in connection.execute(query.where(events.c.what == what))
+                row
+                for what in set(actions)
+                for row in newest_events(connection, Source(what), since, (math.inf, 0), limit)
+                if row.type == "decision"
             ]
         rows.sort(key=lambda row: (row.at, row.seq), reverse=True)
         return [event(row, Decision) for row in rows[:limit]]
@@ -187,15 +206,19 @@ class History:
                 events.c.job_id == job_id, events.c.reason == Reason.JOB_TAKEN, events.c.runner != ""
             ),
         )
-        query = (
-            select(events)
-            .where(events.c.reason.in_(list(Reason)), events.c.type.in_(list(EVENT_TYPES)))
-            .order_by(events.c.at, events.c.seq)
-        )
         with self._database.reading() as connection:
-            of_taker = events.c.runner.in_(takers) & _while_it_had(connection, job_id)
-            rows = connection.execute(query.where(or_(events.c.job_id == job_id, of_taker)))
-            return [event(row, EVENT_TYPES[row.type]) for row in rows]
+            wanted = [[events.c.job_id == job_id]] + [
+                [events.c.runner == runner, *_while_it_had(connection, job_id, runner)]
+                for runner in connection.scalars(takers).all()
+            ]
+            queries = (
+                select(events).where(*each).order_by(events.c.at).limit(LONGEST_STORY) for each in wanted
+            )
+            rows = {(row.at, row.seq): row for query in queries for row in connection.execute(query)}
+        known = (
+            row for _, row in sorted(rows.items()) if known_reason(row.reason) and row.type in EVENT_TYPES
+        )
+        return [event(row, EVENT_TYPES[row.type]) for row in known]
 
     def _recent_jobs(self, limit: int, *conditions: ColumnElement[bool]) -> list[JobRecord]:
         query = _JOB_ROWS.where(*conditions).order_by(jobs.c.queued_at.desc(), jobs.c.seq.desc())
@@ -203,57 +226,17 @@ class History:
             return [job_record(row) for row in connection.execute(query.limit(max(limit, 0)))]
 
 
-def _while_it_had(connection: Connection, job_id: int) -> ColumnElement[bool]:
+def _while_it_had(connection: Connection, job_id: int, runner: str) -> list[ColumnElement[bool]]:
     """All of a single-use runner's life belongs to its job. A standing one's has other jobs in it."""
     # Only the runners that we name carry the fleet's id, which is random.
-    single_use = events.c.runner.contains(connection.scalar(select(fleet.c.id)))
-    job = connection.execute(select(jobs).where(jobs.c.id == job_id)).first()
+    if connection.execute(select(fleet.c.id)).scalar_one() in runner:
+        return []
+    job = connection.execute(_JOB_ROWS.where(jobs.c.id == job_id)).first()
     if job is None:
-        return single_use
-    during: ColumnElement[bool] = events.c.at >= job.queued_at
-    if job.completed_at is not None:
-        during &= events.c.at <= job.completed_at + STORY_MARGIN_S
-    in_scope = events.c.scope.in_(("", job.repo, owner_of(job.repo)))  # its name is unique only there
-    return single_use | (during & in_scope & events.c.job_id.is_(None))
-
-
-def _upsert_jobs(connection: Connection, rows: Sequence[Values]) -> None:
-    found = connection.execute(_JOB_ROWS.where(jobs.c.id.in_({row["id"] for row in rows})))
-    stored = {row.id: row._asdict() for row in found}
-    merged = dict(stored)
-    for row in rows:
-        merged[row["id"]] = _merge(merged[row["id"]], row) if row["id"] in merged else row
-    added = [row for job_id, row in merged.items() if job_id not in stored]
-    changed = [merged[job_id] for job_id, row in stored.items() if merged[job_id] != row]
-    if added:
-        connection.execute(jobs.insert(), added)
-    if changed:
-        by_id = jobs.update().where(jobs.c.id == bindparam("job_id"))
-        connection.execute(by_id, [row | {"job_id": row["id"]} for row in changed])
-
-
-def _upsert_instances(connection: Connection, rows: Sequence[Values]) -> None:
-    """The newer word wins, but what it leaves blank stays: a repeat of the launch does not undo the end."""
-    by_id = instances.c.id.in_({row["id"] for row in rows})
-    merged = {row.id: row._asdict() for row in connection.execute(select(instances).where(by_id))}
-    for row in rows:
-        known = {name: value for name, value in row.items() if value is not None}
-        merged[row["id"]] = merged.get(row["id"], row) | known
-    connection.execute(instances.delete().where(by_id))
-    connection.execute(instances.insert(), list(merged.values()))
-
-
-def _add_admissions(connection: Connection, rows: Sequence[Values]) -> None:
-    """A host reports each until it hears that it is stored, so most may come more than once."""
-    new = {row["id"]: row for row in rows}
-    for stored in connection.scalars(select(admissions.c.id).where(admissions.c.id.in_(new))).all():
-        del new[stored]
-    if new:
-        connection.execute(admissions.insert(), list(new.values()))
-
-
-def _merge(old: Values, new: Values) -> Values:
-    """The newer word wins, except over a completed job. The loser still fills in the winner's blanks."""
-    is_late = old["status"] == JobStatus.COMPLETED and new["status"] != JobStatus.COMPLETED
-    loser, winner = (new, old) if is_late else (old, new)
-    return loser | {name: value for name, value in winner.items() if value not in (None, "")}
+        return [false()]
+    return [
+        events.c.at >= job.queued_at,
+        events.c.at <= (math.inf if job.completed_at is None else job.completed_at + STORY_MARGIN_S),
+        events.c.scope.in_(("", job.repo, owner_of(job.repo))),  # its name is unique only there
+        func.coalesce(events.c.job_id, job_id) == job_id,  # IS NULL would tempt the wrong index
+    ]

@@ -40,7 +40,7 @@ def job_values(record: JobRecord) -> Values:
 
 def job_record(row: Row[Any]) -> JobRecord:
     values: Values = row._asdict() | {"status": JobStatus(row.status)}
-    host, failure = values.pop("host"), _reason(values.pop("failure"))
+    host, failure = values.pop("host"), known_reason(values.pop("failure"))
     return JobRecord(Job(**values), host, failure)
 
 
@@ -55,12 +55,12 @@ def admission_values(record: AdmissionRecord) -> Values:
 
 def admission_record(row: Row[Any]) -> AdmissionRecord:
     values: Values = {field.name: getattr(row, field.name) for field in fields(Admission)}
-    values |= {"verdict": Verdict(row.verdict), "held_for": _reason(row.held_for)}
+    values |= {"verdict": Verdict(row.verdict), "held_for": known_reason(row.held_for)}
     return AdmissionRecord(row.host, Admission(**values))
 
 
 def instance_record(row: Row[Any]) -> InstanceRecord:
-    values: Values = row._asdict() | {"reason": _reason(row.reason)}
+    values: Values = row._asdict() | {"reason": known_reason(row.reason)}
     return InstanceRecord(**values)
 
 
@@ -84,6 +84,6 @@ def event(row: Row[Any], kind: type[T]) -> T:
     return kind(*values)
 
 
-def _reason(stored: str | None) -> Reason | None:
+def known_reason(stored: str | None) -> Reason | None:
     """None also for one that a later version wrote."""
     return Reason(stored) if stored in _REASONS else None

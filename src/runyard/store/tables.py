@@ -7,18 +7,25 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Dialect,
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
     TypeDecorator,
+    literal_column,
 )
 
 # Oldest first. Known here so that a current store opens without importing alembic.
 REVISIONS = ("0001", "0002")
+
+
+def storable_text(text: str) -> str:
+    return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 class OutsideText(TypeDecorator[str]):
@@ -28,7 +35,7 @@ class OutsideText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode(errors="replace").decode().replace("\0", "?")
+        return value and storable_text(value)
 
 
 class ExactText(TypeDecorator[str]):
@@ -66,6 +73,23 @@ def _names(stored: str) -> frozenset[str]:
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData()
+
+
+def _condition(sql: str) -> ColumnElement[bool]:
+    return literal_column(f"({sql})")
+
+
+# A partial index serves only a query that repeats its condition, with no parameter in it.
+IS_FAILED = _condition("conclusion IN ('failure', 'timed_out') OR failure IS NOT NULL")
+HAS_FAILURE = _condition("failure IS NOT NULL")
+IS_WOULD = _condition("substr(detail, 1, 6) = 'would '")
+IS_HOLD = _condition("held_s > 0 AND verdict <> 'would-hold'")
+IS_WOULD_HOLD = _condition("verdict = 'would-hold'")
+
+
+def _partial_index(name: str, where: ColumnElement[bool], *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
 
 # One row: the fleet's id and the lease.
 fleet = Table(
@@ -145,7 +169,11 @@ jobs = Table(
     Column("runner_name", OutsideText, nullable=False),
     Column("host", OutsideText, nullable=False),
     Column("failure", Text),
-    Index("jobs_by_failure", "failure"),
+    Column("pool", OutsideText, nullable=False, server_default=""),  # from `instances`
+    Column("held_s", Double, nullable=False, server_default="0"),  # from `admissions`
+    _partial_index("failed_jobs", IS_FAILED, "queued_at"),
+    _partial_index("jobs_with_failure", HAS_FAILURE, "queued_at"),
+    Index("jobs_by_host", "host"),
     Index("jobs_by_id", "id", unique=True),
     Index("jobs_by_queued_at", "queued_at"),
     Index("jobs_by_run", "run_id"),
@@ -177,8 +205,9 @@ events = Table(
     Column("detail", OutsideText, nullable=False),
     Index("events_by_at", "at"),
     Index("events_by_job", "job_id"),
-    Index("events_by_runner", "runner"),
+    Index("events_by_runner", "runner", "at"),
     Index("events_by_what", "what", "at"),
+    _partial_index("observed_events", IS_WOULD, "what", "at"),
 )
 
 admissions = Table(
@@ -198,6 +227,9 @@ admissions = Table(
     Column("detail", OutsideText, nullable=False),
     Index("admissions_by_id", "id", unique=True),
     Index("admissions_by_at", "at"),
+    _partial_index("holds_by_at", IS_HOLD, "at"),
+    _partial_index("holds_by_run", IS_HOLD, "run_id"),
+    _partial_index("observed_holds", IS_WOULD_HOLD, "at"),
 )
 
 instances = Table(
@@ -214,4 +246,59 @@ instances = Table(
     Column("ended_at", Double),
     Column("reason", Text),
     Index("instances_by_ended_at", "ended_at"),
+)
+
+# Derived from the tables above. After its key, a row is a `Tally`.
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("dimension", Text, primary_key=True),
+    Column("span_s", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("jobs", BigInteger, nullable=False),
+    Column("failed", BigInteger, nullable=False),
+    Column("wait_ms", BigInteger, nullable=False),
+    Column("run_ms", BigInteger, nullable=False),
+    Column("held", BigInteger, nullable=False),
+    Column("held_ms", BigInteger, nullable=False),
+    Column("minutes", BigInteger, nullable=False),
+    Column("mac_minutes", BigInteger, nullable=False),
+    Column("lost", BigInteger, nullable=False),
+    Column("lost_ms", BigInteger, nullable=False),
+    Column("queue_ms", BigInteger, nullable=False),
+    Column("busy_ms", BigInteger, nullable=False),
+    Column("offered_ms", BigInteger, nullable=False),
+    Column("paid_microusd", BigInteger, nullable=False),
+    Column("boot_microusd", BigInteger, nullable=False),
+    Column("reclaims", BigInteger, nullable=False),
+    Column("waits", LargeBinary, nullable=False),
+    Column("runs", LargeBinary, nullable=False),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("span_s", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("place", OutsideText, primary_key=True),
+    Column("taken", Integer, nullable=False),
+    Column("slots", BigInteger, nullable=False),  # summed over the samples taken
+    Column("used", BigInteger, nullable=False),
+    Column("pressure", Integer, nullable=False),  # from here on, the worst
+    Column("load_per_core", Double),
+    Column("usable_disk_gb", Double),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    Column("key", ExactText, nullable=False),
+    Column("opened_at", Double, nullable=False),
+    Column("closed_at", Double),
+    Column("is_current", Boolean, nullable=False),  # open, or with news still to send
+    Column("body", Text, nullable=False),  # JSON
+    Index("alerts_by_key", "key", "opened_at", unique=True),
+    Index("current_alerts", "is_current"),
 )

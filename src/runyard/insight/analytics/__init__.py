@@ -1,0 +1,1 @@
+"""Reports on a period of the history. Each blocks on the store, and reads rollups and never every job."""
