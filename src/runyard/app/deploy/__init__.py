@@ -1,0 +1,1 @@
+"""`aws deploy`, `aws destroy` and `aws bake`."""

@@ -1,0 +1,1 @@
+"""The CloudFormation stack, and what must be there around it."""

@@ -1,0 +1,69 @@
+import io
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from importlib import metadata
+
+import pytest
+from packaging.requirements import Requirement
+
+from runyard.app.deploy import archive
+from runyard.app.deploy.libraries import Platform, libraries
+from runyard.aws.account import AwsError
+
+HERE = Platform("{}.{}".format(*sys.version_info), platform.machine())
+ELSEWHERE = Platform("3.13", "aarch64" if HERE.machine == "x86_64" else "x86_64")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_compiled_library_is_fetched_for_the_other_platform_at_the_installed_version(
+    installer, monkeypatch, tmp_path
+):
+    for version in (metadata.version("psutil"), "99.0"):
+        tag, info = f"cp313-cp313-manylinux2014_{ELSEWHERE.machine}", f"psutil-{version}.dist-info"
+        with zipfile.ZipFile(tmp_path / f"psutil-{version}-{tag}.whl", "w") as wheel:
+            wheel.writestr("psutil/_there.so", version)
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: psutil\nVersion: {version}\n")
+            wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
+            wheel.writestr(f"{info}/RECORD", f"psutil/_there.so,,\n{info}/METADATA,,\n{info}/WHEEL,,\n")
+    (tmp_path / "uv.toml").write_text(f'[pip]\nno-index = true\nfind-links = ["{tmp_path}"]\n')
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    if installer == "uv":
+        if not shutil.which("uv"):
+            pytest.skip("needs uv")
+        monkeypatch.setitem(sys.modules, "pip", None)
+
+    copied, fetched = libraries([Requirement("psutil"), Requirement("idna")], ELSEWHERE)
+    assert (copied.tag, fetched.tag) == ("py3-none-any", tag)
+    assert fetched.files["psutil/_there.so"].decode() == metadata.version("psutil")
+    assert {name.rpartition("/")[2] for name in fetched.files} == {"_there.so", "METADATA", "WHEEL"}
+    with pytest.raises(AwsError, match="pydantic-core=="):
+        libraries([Requirement("pydantic-core")], ELSEWHERE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it installs what an instance would")
+def test_the_bundle_installs_with_no_index_and_its_agent_imports(monkeypatch, tmp_path):
+    monkeypatch.setattr(archive, "INSTANCE_PYTHON", HERE.python)
+    bundle = archive.instance_bundle("x64" if HERE.machine == "x86_64" else "arm64")
+    with tarfile.open(fileobj=io.BytesIO(bundle)) as packed:
+        packed.extractall(tmp_path, filter="data")
+    site, bare = tmp_path / "site", [sys.executable, "-I"]
+    options = ["--quiet", "--no-index", "--no-compile", f"--find-links={tmp_path}/wheels", f"--target={site}"]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--isolated", "install", *options, "runyard[aws]"], check=True
+    )
+    program = f"""
+import sys; sys.path.append({str(site)!r})
+import {", ".join(archive.INSTANCE_MODULES)}
+from runyard.aws.account import Account
+from runyard.aws.post import Post
+account = Account("runyard", "us-east-1")
+Post(account), account.client("sts")
+"""
+    subprocess.run([*bare, "-S", "-B", "-c", program], check=True)
