@@ -82,12 +82,16 @@ class Aws:
         """The ids."""
         return [each.id for each in self.instances() if each.state == "running"]
 
-    def power_off(self, instance_id, stop=False):
-        """From within. moto forgets a launch template's shutdown behaviour, so the caller says which."""
+    def baked_from(self, instance):
+        """The id of the instance that its image was made of, if any."""
+        return getattr(_backend("ec2").amis.get(instance.image_id), "instance_id", None)
+
+    def power_off(self, instance_id):
+        """From within."""
         with self._turn:
             instance = _backend("ec2").get_instance(instance_id)
             if instance.state == "running":
-                _end(instance, "Client.InstanceInitiatedShutdown", stop)
+                _end(instance, "Client.InstanceInitiatedShutdown", _on_shutdown(instance) == "stop")
 
     def reclaim(self, instance_id):
         with self._turn:
@@ -223,6 +227,16 @@ def _backend(service):
 def _end(instance, code, stop=False):
     (instance.stop if stop else instance.terminate)()
     instance.state_reason = type(instance.state_reason)(f"{code}: {code}", code)
+
+
+def _on_shutdown(instance):
+    """moto forgets what a fleet's launch template says."""
+    ec2 = _backend("ec2")
+    if not (fleet := ec2.get_fleet(instance._spot_fleet_id or instance._fleet_id)):
+        return instance.instance_initiated_shutdown_behavior
+    spec = fleet.launch_specs[0].launch_template_spec
+    template = ec2.get_launch_template(spec["LaunchTemplateId"]).get_version(spec["Version"])
+    return template.data.get("InstanceInitiatedShutdownBehavior", "stop")
 
 
 def _has_hung_up(call):

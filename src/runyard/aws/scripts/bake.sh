@@ -13,6 +13,7 @@ install_runner() {
 [ -z "$RUNNER_URL" ] || once runner "$RUNNER_SHA256"
 begin finish
 rm -rf "$scratch"
+trap - EXIT  # the shutdown may end this script, and that is no failure
 echo "$SUCCEEDED"
 sleep 5  # for the line to reach the console
 poweroff

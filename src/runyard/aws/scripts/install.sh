@@ -9,6 +9,7 @@ READ_CONSOLE_S=120
 step=start
 
 fail() {
+  set +e
   echo "$FAILED in the step '$step': $1"
   sleep "$READ_CONSOLE_S"
   poweroff
@@ -24,7 +25,7 @@ finish() {
 (
   sleep "$GIVE_UP_AFTER_S" &
   trap 'kill $!; exit' TERM
-  wait
+  wait $! || true
   step=$(cat /run/runyard-step)
   fail "not done after $GIVE_UP_AFTER_S s"
 ) &
