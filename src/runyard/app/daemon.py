@@ -2,11 +2,13 @@
 
 import asyncio
 import socket
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -21,6 +23,9 @@ from runyard.config.settings import Settings
 from runyard.controller.archive import Archive
 from runyard.controller.loop import Controller
 from runyard.core.commands import Command, Reply
+from runyard.core.facts import Recalled
+from runyard.core.history import Entry
+from runyard.core.journal import Unwritable
 from runyard.core.reasons import Problem, Reason
 from runyard.github.client import GitHub
 from runyard.github.credentials import find_credential
@@ -36,6 +41,9 @@ from runyard.store.database import Database, StoreError
 from runyard.store.history import History
 from runyard.store.journal import SqlJournal
 from runyard.store.members import Members
+
+if TYPE_CHECKING:
+    from runyard.app.pools import Pools
 
 log = structlog.get_logger()
 
@@ -59,6 +67,7 @@ class Daemon:
     api_token: str
     listener: socket.socket
     url: str
+    pools: "Pools | None"
 
     def state(self, listed: int = MOST_WAITING_LISTED) -> State:
         controller = self.controller
@@ -79,6 +88,8 @@ class Daemon:
     def apply(self, settings: Settings) -> None:
         if self.machine:
             self.machine.apply(settings.host)
+        if self.pools:
+            self.pools.apply(settings.aws)
         if settings.policy != self.settings.policy:
             self.controller.apply(settings.policy)
         self.settings = self.hosts.settings = settings
@@ -96,12 +107,17 @@ async def run_daemon(settings: Settings) -> AsyncIterator[Daemon]:
     async with AsyncExitStack() as stack:
         try:
             daemon = await _start(settings, stack)
-        except (GitHubError, HostError, StoreError) as error:
+        except (GitHubError, HostError, StoreError, Unwritable) as error:
             raise CannotStart(str(error)) from error
         yield daemon
 
 
 async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
+    if settings.aws.serverless:
+        raise CannotStart(
+            'With aws.controller = "lambda" the stack is the controller, and nothing need run here: '
+            'see `runyard status`. To drive the pools from this machine, set it to "local" and deploy again.'
+        )
     folder, secret_file = settings.state_dir, settings.github.webhook_secret_file
     stack.enter_context(state_dir.claim(folder))
     credential = find_credential(settings.github)
@@ -113,7 +129,15 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
     writer = stack.enter_context(ThreadPoolExecutor(1, "store"))
     history = History(database)
     archive = Archive(history, writer, settings.keep_history_days)
-    controller = Controller(settings.policy, SqlJournal(database), HOLDER, writer, github, archive, announce)
+    journal = SqlJournal(database)
+    pools = await _open_pools(settings, journal, stack) if settings.aws.pools else None
+
+    def tell(entry: Entry) -> None:
+        announce(entry)
+        if pools:
+            pools.aftermath.note(entry)
+
+    controller = Controller(settings.policy, journal, HOLDER, writer, github, archive, tell, pools)
     machine = _own_machine(settings, controller) if settings.host.in_process else None
     hosts = stack.enter_context(closing(Hosts(settings, controller, Members(database), writer)))
     listener = stack.enter_context(listen_on(settings.listen, "listen"))
@@ -121,8 +145,10 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
 
     stack.push_async_callback(archive.flush)
     work = [controller.run(), hosts.run(), _fall_silent_unless_working(controller, hosts, machine)]
-    own_work = [machine.run()] if machine else []
-    await stack.enter_async_context(in_background(*work, *own_work, archive.write(), archive.prune()))
+    work += [machine.run()] if machine else []
+    work += [pools.run(controller)] if pools else []
+    work += [archive.write(), archive.prune(), _recall(controller, history)]
+    await stack.enter_async_context(in_background(*work))
     await controller.leading.wait()
     stack.enter_context(state_dir.published(folder / state_files.ADDRESS, url))
     return Daemon(
@@ -138,7 +164,25 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         token,
         listener,
         url,
+        pools,
     )
+
+
+async def _open_pools(settings: Settings, journal: SqlJournal, stack: AsyncExitStack) -> "Pools":
+    from runyard.app.pools import Pools  # with boto3, which is an extra and is large
+
+    # Only for the fleet's id, so that a refusal comes before any runner is started.
+    saved = journal.lead(HOLDER, time.time(), time.time())
+    assert saved is not None
+    pools = Pools(settings.aws, saved.fleet_id)
+    stack.callback(pools.aftermath.give_up)
+    await pools.check()
+    return pools
+
+
+async def _recall(controller: Controller, history: History) -> None:
+    with suppress(StoreError):  # it only sharpens guesses
+        controller.recall(Recalled(await asyncio.to_thread(history.usual_durations)))
 
 
 def _own_machine(settings: Settings, controller: Controller) -> Machine:

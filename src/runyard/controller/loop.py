@@ -26,11 +26,12 @@ from runyard.core.facts import (
     HostLost,
     HostReported,
     PolicyChanged,
+    Recalled,
     ShutdownRequested,
 )
 from runyard.core.fleet import Fleet, Outcome
 from runyard.core.history import AdmissionRecord, Entry, Notice
-from runyard.core.hosts import HostReport
+from runyard.core.hosts import Desired, HostReport
 from runyard.core.journal import Journal, LeaseLost, Stage, Unwritable
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
@@ -78,6 +79,8 @@ class Controller:
         self._wake = asyncio.Event()
         self._stepped = asyncio.Event()
         self._links: dict[str, SendOrders] = {}
+        self._instance_orders: dict[str, Desired] = {}  # the first is made before there can be a link
+        self._observed = self._recorded = 0  # counts of facts
         self._lasting_facts: dict[str, Fact] = {}  # what a fleet that is rebuilt must be told again
         self._command_ids = count()
         self._replies: dict[int, asyncio.Future[Reply]] = {}
@@ -95,10 +98,22 @@ class Controller:
 
     def observe(self, *facts: Fact) -> None:
         self._inbox += facts
+        self._observed += len(facts)
         self._wake.set()
+
+    async def recorded(self) -> None:
+        """Returns once all that has been observed so far has been through a step, and its intents stored."""
+        observed = self._observed
+        await self.until(lambda _: self._recorded >= observed)
+
+    def recall(self, fact: Recalled) -> None:
+        self._lasting_facts["recalled"] = fact
+        self.observe(fact)
 
     def connect(self, host: str, send: SendOrders) -> None:
         self._links[host] = send
+        if desired := self._instance_orders.get(host):
+            send(desired)
 
     def report(self, report: HostReport) -> None:
         fact = self._lasting_facts[f"host {report.spec.name}"] = HostReported(report)
@@ -186,7 +201,7 @@ class Controller:
         renew_at = now() + LEASE_S / 3
         while True:
             self._wake.clear()
-            facts, self._inbox = self._inbox, []
+            facts, self._inbox, observed = self._inbox, [], self._observed
             outcome = step(fleet, facts, now())
             if now() >= renew_at:
                 await self._store(lambda: self._journal.renew(fleet.epoch, now() + LEASE_S))
@@ -195,6 +210,7 @@ class Controller:
                 await self._store(partial(self._journal.write, fleet.epoch, outcome.changes))
             self._act(outcome, late=now() > fleet.now + HOST_LOOK_KEEPS_S)
             self._working_until = time.monotonic() + LEASE_S
+            self._recorded = observed
             self._stepped.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(outcome.wake_at, renew_at) - now()):
@@ -220,6 +236,9 @@ class Controller:
         for host, desired in outcome.orders.items():
             if send := self._links.get(host):
                 send(desired)
+        if self.fleet.instances or self._instance_orders:
+            newest = self._instance_orders | outcome.orders
+            self._instance_orders = {host: newest[host] for host in self.fleet.instances if host in newest}
         for call in outcome.calls:
             if late and isinstance(call, Deregister):
                 self.observe(CallFailed(call, Problem(Reason.STORE_UNWRITABLE, "the store was too slow")))
