@@ -154,7 +154,7 @@ def _case(values: list[Any]) -> Any:
 def _compare(sign: str, left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
         if isinstance(one, Unknown):
-            differs = one.unlike is not None and one.unlike == other
+            differs = one.unlike is not None and equal(one.unlike, other)
             return sign == "!=" if differs and sign not in _ORDERS else _EITHER_WAY
     if sign not in _ORDERS:
         return equal(left, right) == (sign == "==")

@@ -14,6 +14,7 @@ from runyard.workflows.workflow import Workflow
 
 MOST_NESTED = 10  # GitHub's limit for workflows that call each other
 MOST_WALKED = 20_000  # jobs and legs of one file, over all its occasions
+VALUES_PER_JOB = 20  # as much work as a job is
 
 _DESPITE_SKIPS = re.compile(r"\b(always|cancelled|failure)\s*\(", re.IGNORECASE)
 
@@ -98,7 +99,7 @@ class _Walk:
             strategy = resolve(job.table.get("strategy") or {}, context)
             strategy = strategy if isinstance(strategy, dict) else {"matrix": UNKNOWN}
             matrix = expand(strategy.get("matrix"))
-            self._count(len(matrix.legs))
+            self._count(len(matrix.legs) + matrix.values_read // VALUES_PER_JOB)
             at_once = min(len(matrix.legs), _most_parallel(strategy.get("max-parallel")))
             for values in matrix.legs:
                 call = Call(job, {**context, "matrix": values}, at_once, len(matrix.legs) > MOST_LEGS)
@@ -113,6 +114,7 @@ class _Walk:
         callee = _callee(job, self.workflows)
         if callee and len(calls) < MOST_NESTED and all(call.job.workflow is not callee for call in calls):
             inputs = default_inputs(callee, "workflow_call", given=resolve(table(job.get("with")), context))
+            self._count(len(inputs) // VALUES_PER_JOB)
             self.through(callee, occasion, {"github": context["github"], "inputs": inputs}, calls, exact)
 
     def _count(self, more: int) -> None:
@@ -146,12 +148,13 @@ def _reachable(workflow: Workflow, context: Context) -> list[Job]:
         order = [*TopologicalSorter({key: _needs(job.table) for key, job in jobs.items()}).static_order()]
     except CycleError:
         order = [*jobs]
-    skipped = set()
+    skipped = Partial()
+    context = {**context, "needs": skipped}
     for key in filter(jobs.__contains__, order):
         job = jobs[key].table
-        stranded = skipped.intersection(_needs(job)) and not _DESPITE_SKIPS.search(as_text(job.get("if")))
+        stranded = skipped.keys() & _needs(job) and not _DESPITE_SKIPS.search(as_text(job.get("if")))
         if stranded or not may_hold(job.get("if"), context):
-            skipped.add(key)
+            skipped[key] = {"result": "skipped"}
     return [job for key, job in jobs.items() if key not in skipped]
 
 

@@ -14,6 +14,7 @@ MOST_COMPARISONS = 100_000
 class Matrix:
     legs: list[Any]  # at most one over the limit
     exact: bool  # else some of these may not run
+    values_read: int = 0
 
 
 def expand(matrix: Any) -> Matrix:
@@ -32,7 +33,10 @@ def expand(matrix: Any) -> Matrix:
     rows = product(*axes.values()) if axes else iter(())
     legs: list[Any] = []
     matched = set()
-    for row in islice(rows, MOST_COMPARISONS // (1 + len(include) + len(exclude))):
+    per_row = 1 + len(axes) + sum(len(entry) or 1 for entry in include + exclude)
+    read = per_row + sum(map(len, axes.values()))
+    for row in islice(rows, MOST_COMPARISONS // per_row):
+        read += per_row
         original = dict(zip(axes, row, strict=True))
         if any(_matches(entry, original) for entry in exclude):
             continue
@@ -43,15 +47,15 @@ def expand(matrix: Any) -> Matrix:
                 leg |= {key: value for key, value in entry.items() if key not in axes}
         legs.append(leg)
         if len(legs) > MOST_LEGS:
-            return Matrix(legs, exact)
+            return Matrix(legs, exact, read)
     if next(rows, None):
-        return Matrix([UNKNOWN], False)
+        return Matrix([UNKNOWN], False, read)
     legs += [entry for place, entry in enumerate(include) if place not in matched]
     if not is_known(added := matrix.get("include")) or (
         isinstance(added, list) and len(added) > len(include)
     ):
         legs = [*map(Partial, legs)] or [UNKNOWN]
-    return Matrix(legs[: MOST_LEGS + 1], exact)
+    return Matrix(legs[: MOST_LEGS + 1], exact, read)
 
 
 def _entries(written: Any) -> list[dict[str, Any]]:

@@ -6,9 +6,10 @@ from typing import Any
 
 from runyard.core.jobs import owner_of
 from runyard.workflows.expressions import UNKNOWN, Context, Either, Partial, Unknown, either, resolve
-from runyard.workflows.reader import as_text, listed, table
+from runyard.workflows.reader import Unreadable, as_text, listed, table
 from runyard.workflows.workflow import Workflow
 
+MOST_SCHEDULES = 100
 PULL_REQUESTS = ("pull_request", "pull_request_target")
 # Stand-in values, with a character that no real name has.
 STRANGER = "<stranger>"
@@ -36,10 +37,12 @@ class Occasion:
 
 
 def occasions(workflow: Workflow, repo: str) -> Iterator[Occasion]:
-    """`repo` is empty if unknown."""
+    """`repo` is empty if unknown. Raises `Unreadable`."""
     for event, written in (workflow.triggers or {"": None}).items():
         line = workflow.triggers.lines.get(event, 1)
         if event == "schedule":
+            if len(listed(written)) > MOST_SCHEDULES:
+                raise Unreadable(f"it is over the limit of {MOST_SCHEDULES} schedules; merge some", line)
             for entry in map(table, listed(written)):
                 cron = as_text(entry.get("cron"))
                 yield Occasion(
@@ -60,6 +63,7 @@ def default_inputs(workflow: Workflow, event: str, *, given: Context | None = No
     inputs = {}
     for name, written in table(table(workflow.triggers.get(event)).get("inputs")).items():
         declared = table(written)
+        value: Any
         if given is None and declared.get("type") == "boolean":
             value = Either((True, False))
         elif given is None and "options" in declared:
@@ -86,13 +90,17 @@ def _context(event: str, repo: str, **payload: Any) -> dict[str, Any]:
     github = Partial(
         repository=repo or Unknown(unlike=FORK),
         repository_owner=owner_of(repo) or Unknown(unlike=STRANGER),
+        repository_id=Unknown(unlike=FORK),
         event=Partial(payload),
     )
-    github["event"]["repository"] = Partial(full_name=github["repository"])
+    github["event"]["repository"] = Partial(full_name=github["repository"], id=github["repository_id"])
     if event not in ("", "workflow_call"):  # a called workflow has its caller's event
         github["event_name"] = event
     if event in _WITHOUT_PULL_REQUEST:
         github["event"]["pull_request"] = None
+        github["base_ref"] = github["head_ref"] = ""
+    elif event in PULL_REQUESTS:
+        github["base_ref"] = github["head_ref"] = Unknown(unlike="")
     if event in ("push", "schedule", *PULL_REQUESTS):
         github["event"]["inputs"] = None
     if event == "pull_request":
@@ -105,7 +113,7 @@ def _fork_context(event: str, repo: str, action: Any) -> Context:
     context = _context(event, repo, action=action, label=None, sender=user)
     github = context["github"]
     github["event"]["pull_request"] = Partial(
-        head=Partial(repo=Partial(full_name=FORK, fork=True, owner=user), user=user),
+        head=Partial(repo=Partial(full_name=FORK, id=FORK, fork=True, owner=user), user=user),
         base=Partial(repo=github["event"]["repository"]),
         user=user,
         author_association="NONE",

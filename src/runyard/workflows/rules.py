@@ -85,6 +85,8 @@ def unmatched_labels(check: Check) -> Iterator[Finding]:
         else:
             level = Level.ERROR if leg.certain and "self-hosted" in labels else Level.WARNING
             says = f"{asks}, which no host or pool of this fleet serves: {_nearest(check, labels)}"
+            if "self-hosted" not in labels:
+                says += f". If it is for runners elsewhere, add `# runyard: ignore[{rule}]`"
         yield _on(leg.job, "runs-on", rule, level, says)
 
 
