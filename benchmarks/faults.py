@@ -6,21 +6,27 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import Figures
-from runyard.replay.simulation.run import Summary, simulate
+from runyard.replay.simulation.run import FIRST_POOLED_SEED, Summary, simulate
 
 SEEDS = 2_000
+POOLED_SEEDS = 1_000
 
 
 def run(traces: Path | None) -> Figures:
+    seeds = [*range(SEEDS), *range(FIRST_POOLED_SEED, FIRST_POOLED_SEED + POOLED_SEEDS)]
     with ProcessPoolExecutor() as pool:
-        results = list(pool.map(_try, range(SEEDS), chunksize=10))
+        results = list(pool.map(_try, seeds, chunksize=10))
     passed = [summary for summary in results if summary]
-    failed = [str(seed) for seed, summary in enumerate(results) if summary is None]
+    failed = [str(seed) for seed, summary in zip(seeds, results, strict=True) if summary is None]
     figures: Figures = {
         "seeds": len(results),
+        "with pools (seeds)": POOLED_SEEDS,
         "failures (seeds)": len(failed),
         "jobs": sum(summary.jobs for summary in passed),
         "on standing runners (jobs)": sum(summary.standing_jobs for summary in passed),
+        "instances": sum(summary.instances for summary in passed),
+        "re-runs (runs)": sum(summary.reruns for summary in passed),
+        "killed and reported, not re-run (jobs)": sum(summary.not_rerun.total() for summary in passed),
         "faults and operators' acts": sum(summary.events.total() for summary in passed),
         "DELETEs (calls)": sum(summary.deletes for summary in passed),
         "lost races (jobs)": sum(summary.races_lost for summary in passed),

@@ -1,11 +1,14 @@
 """Cases worked by hand. A cold start is 9 s: webhook 1, registration 1, runner start 5, dispatch 2."""
 
+import json
 from dataclasses import replace
 from random import Random
 from xml.etree import ElementTree
 
 import pytest
 
+from runyard.app.replay_report import advice_document
+from runyard.config.errors import ConfigError
 from runyard.config.scenario import load_scenario
 from runyard.replay.api import Api
 from runyard.replay.trace import TraceJob
@@ -18,6 +21,8 @@ from runyard.replay.whatif.setup import Installed, Known, setup_of
 T0 = 1_800_000_030  # on a 15 s tick, and away from the poll each minute that could beat a webhook
 BASE = '[host]\nname = "one"\nslots = 1\nwarm = false\n[replay]\nwebhooks = true\n'
 STANDING = ("replay.hosts.one.standing_per_repo=2", "admission.mode=enforce")
+POOL = ("pools.ec2={slots=2, hourly_usd=3.6, warm=false}", "replay.delays.cloud_call_s=0")
+POOL_ALONE = (*POOL, "host.in_process=false")
 
 
 @pytest.fixture
@@ -185,13 +190,16 @@ def test_any_name_will_do_for_a_repo(setup, repo):
     assert play(setup("replay.repo_per_workflow=true"), jobs).waits_s == [9, 9]
 
 
-@pytest.mark.parametrize("changes", [(), ("replay.webhooks=false",), STANDING])
+@pytest.mark.parametrize(
+    "changes", [(), ("replay.webhooks=false",), STANDING, POOL, (*POOL_ALONE, "replay.webhooks=false")]
+)
 def test_skipping_idle_polls_changes_no_wait(setup, monkeypatch, changes):
     chosen, jobs = setup("host.slots=2", "host.warm=true", *changes), busy_hours(30, (0, 3, 40, 200, 1500))
     skipping = play(chosen, jobs)
     monkeypatch.setattr(Lull, "stir", lambda *_: None)
     polling = play(chosen, jobs)
     assert skipping.waits_s == polling.waits_s
+    assert skipping.figures.instance_hours == polling.figures.instance_hours
     assert skipping.figures.api_calls == pytest.approx(polling.figures.api_calls, rel=0.1)
 
 
@@ -239,6 +247,69 @@ def test_advice_keeps_the_only_host_of_some_jobs(setup):
 def test_advice_takes_no_slots_from_a_host_that_would_overrun_them(setup):
     unbound = setup("host.slots=3", "replay.hosts.one.standing_per_repo=3")
     assert advice_for(unbound, [job(n, 0, 300) for n in (1, 2, 3)]).result.figures.host_slots == {"one": 3}
+
+
+def test_an_instance_is_paid_for_from_its_launch_until_it_has_idled_out(setup):
+    """It boots for 100 s, starts a runner in 8, runs the job for 200.5 and idles for 300."""
+    pooled = setup(*POOL_ALONE, "pools.ec2.idle_s=300", "replay.pools.ec2.boot_s=100")
+    result = play(pooled, [job(1, 0, 200, labels=("ec2",))])
+    figures = result.figures
+    assert (result.waits_s, figures.host_share, figures.host_slots) == ([109], {"ec2": 1}, {"ec2": 4})
+    assert (figures.launches, figures.peak_instances, figures.cost) == (1, 1, 0.6085)
+
+
+def test_a_pool_takes_only_what_the_own_host_cannot(setup):
+    figures = play(setup(*POOL), [job(1, 0, 3000), job(2, 10, 1000), job(3, 9000, 1000)]).figures
+    assert (figures.host_share, figures.launches) == ({"one": 0.8, "ec2": 0.2}, 1)
+
+
+def test_a_pools_minimum_is_up_for_the_first_job_and_paid_until_the_last_has_ended(setup):
+    result = play(setup(*POOL_ALONE, "pools.ec2.min=1"), [job(1, 0, 100), job(2, 890, 100)])
+    assert (result.waits_s, result.figures.cost) == ([9, 9], 1)
+
+
+def test_a_boot_is_the_scenarios_then_the_historys_then_the_usual(setup):
+    known = Known(boot_s={"ec2": 50})
+    given = setup(*POOL, "replay.pools.ec2.boot_s=20", known=known)
+    assert [each.boot_s["ec2"] for each in (given, setup(*POOL, known=known), setup(*POOL))] == [20, 50, 240]
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ("replay.pools.ecs.boot_s=1", "replay.pools.ecs"),
+        ("replay.pools.ec2.boot_s=900", "pools.ec2.boot_deadline_s"),
+    ],
+)
+def test_a_pool_that_cannot_be_modelled_is_refused(setup, change, key):
+    with pytest.raises(ConfigError) as caught:
+        setup(*POOL, change)
+    assert [each for each, _ in caught.value.errors] == [key]
+
+
+@pytest.mark.parametrize(
+    ("changes", "target_p95_s", "offered"),
+    [
+        (
+            POOL_ALONE,
+            300,
+            {"pools.ec2.max", "pools.ec2.growth", "pools.ec2.slots", "replay.pools.ec2.boot_s"},
+        ),
+        (POOL_ALONE, 60, {"pools.ec2.idle_s", "pools.ec2.min", "replay.hosts.new-machine.slots"}),
+        ((), 60, {"pools.ec2.max"}),
+    ],
+)
+def test_each_option_of_the_advice_is_changes_that_give_its_figures(setup, changes, target_p95_s, offered):
+    chosen, jobs = setup(*changes), [job(number, number // 8 * 3000, 400) for number in range(1, 16)]
+    advice = advice_for(chosen, jobs, target_p95_s)
+    document = advice_document(advice, chosen, "one", target_p95_s)
+    best = document | {"wait_p95_s": advice.result.figures.wait_p95_s, "cost": advice.result.figures.cost}
+    assert advice.met
+    assert offered <= {change["key"] for each in (best, *best["options"]) for change in each["changes"]}
+    for option in (best, *best["options"]):
+        proposed = setup(*changes, *(f"{each['key']}={json.dumps(each['to'])}" for each in option["changes"]))
+        figures = play(proposed, jobs).figures
+        assert (figures.wait_p95_s, figures.cost) == (option["wait_p95_s"], option["cost"])
 
 
 def test_names_in_a_plot_stay_text(setup):

@@ -1,16 +1,20 @@
 """What a replay can know of the user's fleet besides the config."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from glob import escape
+from statistics import median
 from typing import Any
 
 from runyard.config.settings import Settings
 from runyard.core.hosts import HostSpec, Lane
+from runyard.core.pools import is_instance_id
 from runyard.core.rules import Mode
 from runyard.core.standing import Activity
 from runyard.host.standing.roll import Roll
 from runyard.replay.whatif.setup import Installed, Known, Machine
 
+LATEST_BOOTS = 9  # few, so that a newly baked image soon shows
 State = dict[str, Any]  # as /api/state gives it, or a part of that
 
 
@@ -21,17 +25,36 @@ def known_fleet(settings: Settings, state: State | None) -> Known:
     """
     roll = Roll(settings.state_dir).read()
     if state is None:
-        return Known(
-            tuple(Installed(each.scope, each.name, None, each.adopted) for each in roll if not each.dormant)
+        own_standing = (
+            Installed(each.scope, each.name, None, each.adopted) for each in roll if not each.dormant
         )
+        return Known(tuple(own_standing), boot_s=_stored_boots_s(settings) if settings.policy.pools else {})
     registered_by_us = {each.key for each in roll if not each.adopted}
     own = settings.host.spec.name if settings.host.in_process else None
-    hosts = {host["name"]: host for host in state["hosts"]}
+    hosts = {host["name"]: host for host in state["hosts"] if not is_instance_id(host["name"])}
     return Known(
         tuple(_standing(hosts[own]["standing"], registered_by_us)) if own in hosts else (),
         tuple(_machine(host) for name, host in hosts.items() if name != own and host["labels"]),
         tuple(_standing([each for each in state["unmanaged"] if each["activity"] != Activity.DEAD], set())),
+        {pool["name"]: round(pool["boot_s"]) for pool in state["pools"]},
     )
+
+
+def _stored_boots_s(settings: Settings) -> dict[str, float]:
+    """By pool, the median of its latest boots."""
+    from runyard.store.database import Database, StoreError  # the store is slow to import
+    from runyard.store.history import History
+
+    try:
+        with closing(Database.existing(settings.state_dir)) as database:
+            instances = History(database).instances(since=0)
+    except StoreError:  # there need be no store for a replay of a file
+        return {}
+    boots_s: dict[str, list[float]] = {}
+    for each in instances:
+        if each.ready_at is not None:
+            boots_s.setdefault(each.pool, []).append(each.ready_at - each.launched_at)
+    return {pool: round(median(spans_s[-LATEST_BOOTS:])) for pool, spans_s in boots_s.items()}
 
 
 def _machine(host: State) -> Machine:

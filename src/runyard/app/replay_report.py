@@ -14,6 +14,8 @@ from runyard.replay.whatif.setup import Setup
 Document = dict[str, Any]
 
 WAIT_BANDS_S = (5, 15, 60, 300, 1800)
+OPTION_FIGURES = ("wait_mean_s", "wait_p95_s", "instance_hours", "cost")
+_POOL_KEYS = ("min", "max", "slots", "hourly_usd", "growth", "idle_s", "burst_idle_s")
 
 
 def replay_document(trace: Trace, setup: Setup, current: Result, proposed: Result | None) -> Document:
@@ -32,7 +34,13 @@ def replay_document(trace: Trace, setup: Setup, current: Result, proposed: Resul
 
 def advice_document(advice: Advice, setup: Setup, own_host: str, target_p95_s: float) -> Document:
     changes = list(_changes(setup, advice.setup, own_host)) if advice.met else []
-    return {"target_p95_s": target_p95_s, "met": advice.met, "replays": advice.replays, "changes": changes}
+    options = [
+        {"changes": list(_changes(setup, tried, own_host))}
+        | {key: getattr(result.figures, key) for key in OPTION_FIGURES}
+        for tried, result in advice.options
+    ]
+    found = {"met": advice.met, "replays": advice.replays, "changes": changes, "options": options}
+    return {"target_p95_s": target_p95_s} | found
 
 
 def _figures(result: Result) -> Document:
@@ -71,21 +79,43 @@ def _notes(setup: Setup) -> Iterator[Document]:
 
 def _changes(before: Setup, after: Setup, own_host: str) -> Iterator[Document]:
     """Each key is as `--set` takes it."""
+    yield from _host_changes(before, after, own_host)
+    yield from _pool_changes(before, after)
+    if after.policy.tier_order != before.policy.tier_order:
+        yield _change(("tiers", "order"), before.policy.tier_order, after.policy.tier_order)
+
+
+def _host_changes(before: Setup, after: Setup, own_host: str) -> Iterator[Document]:
     old = {machine.spec.name: machine for machine in before.machines}
     for machine in after.machines:
-        name, slots = machine.spec.name, machine.spec.slots
-        described = name in before.table.hosts and before.table.hosts[name].slots is not None
-        table = ("replay", "hosts", name)
-        if slots != old[name].spec.slots:
-            key = "host.slots" if name == own_host and not described else dotted((*table, "slots"))
-            yield {"key": key, "from": old[name].spec.slots, "to": slots, "host": name}
-            if machine.cost_per_hour != old[name].cost_per_hour:
-                key = dotted((*table, "cost_per_hour"))
-                yield {"key": key, "from": old[name].cost_per_hour, "to": machine.cost_per_hour, "host": None}
-    if after.policy.tier_order != before.policy.tier_order:
-        yield {
-            "key": "tiers.order",
-            "from": before.policy.tier_order,
-            "to": after.policy.tier_order,
-            "host": None,
-        }
+        spec, table = machine.spec, ("replay", "hosts", machine.spec.name)
+        if (was := old.get(spec.name)) is None:
+            yield _change((*table, "slots"), None, spec.slots)
+            if spec.arch != "x64":
+                yield _change((*table, "arch"), None, spec.arch)
+            yield _change((*table, "labels"), None, sorted(spec.labels - spec.base_labels))
+        elif spec.slots != was.spec.slots:
+            described = spec.name in before.table.hosts and before.table.hosts[spec.name].slots is not None
+            key = ("host", "slots") if spec.name == own_host and not described else (*table, "slots")
+            yield _change(key, was.spec.slots, spec.slots, spec.name)
+            if machine.cost_per_hour != was.cost_per_hour:
+                yield _change((*table, "cost_per_hour"), was.cost_per_hour, machine.cost_per_hour)
+
+
+def _pool_changes(before: Setup, after: Setup) -> Iterator[Document]:
+    old = {pool.name: pool for pool in before.policy.pools}
+    for pool in after.policy.pools:
+        name, table = pool.name, ("pools", pool.name)
+        if (was := old.get(name)) is None:
+            yield _change((*table, "max"), None, pool.max)
+            yield _change((*table, "labels"), None, sorted(pool.labels - pool.host_spec(name).base_labels))
+            continue
+        for key in _POOL_KEYS:
+            if getattr(pool, key) != getattr(was, key):
+                yield _change((*table, key), getattr(was, key), getattr(pool, key))
+        if after.boot_s[name] != before.boot_s[name]:
+            yield _change(("replay", *table, "boot_s"), before.boot_s[name], after.boot_s[name])
+
+
+def _change(key: tuple[str, ...], was: object, becomes: object, host: str | None = None) -> Document:
+    return {"key": dotted(key), "from": was, "to": becomes, "host": host}

@@ -20,7 +20,7 @@ def replay(
     no_needs: Annotated[bool, Parameter(help="Queue every job at its recorded time.")] = False,
     ignore_labels: Annotated[bool, Parameter(help="Let any host run any job.")] = False,
     advise: Annotated[
-        bool, Parameter(help="Find the cheapest slots and tiers that meet the target.")
+        bool, Parameter(help="Find the cheapest slots, tiers and pools that meet the target.")
     ] = False,
     target_p95: Annotated[
         float | None,

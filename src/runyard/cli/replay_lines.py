@@ -49,14 +49,15 @@ def replay_lines(document: Document) -> Iterator[str]:
     if advice := document.get("advice"):
         yield from ("", *_advice(advice, sides[-1]))
     elif len(sides) == 1 and (document["wait_p95_s"] or 0) > TARGET_P95_S:
-        yield from ("", "To see what would shorten the waits, add --advise, or try --set host.slots=N.")
+        key = "pools.NAME.max" if document["launches"] else "host.slots"
+        yield from ("", f"To see what would shorten the waits, add --advise, or try --set {key}=N.")
 
 
 def unfit_advice(unfit: Sequence[tuple[Sequence[str], int]], slots: dict[str, int]) -> Iterator[str]:
     for labels, jobs in unfit[:MOST_UNFIT_SHOWN]:
         yield f"  {counted(jobs, 'job')} asking for {', '.join(labels)[:200]}"
     if any(slots.values()):
-        yield "Add their labels to host.labels or to a [replay.hosts.NAME], or pass --ignore-labels."
+        yield "Add their labels to host.labels, a pool or a [replay.hosts.NAME], or pass --ignore-labels."
     else:
         yield "No host has a slot. Set host.slots, or describe one in [replay.hosts.NAME]."
 
@@ -108,7 +109,7 @@ def _remarks(document: Document, last: Document) -> Iterator[str]:
 def _advice(advice: Document, best: Document) -> Iterator[str]:
     target, replays = f"a p95 wait of {advice['target_p95_s']:g} s", counted(advice["replays"], "replay")
     if not advice["met"]:
-        yield f"No slots or tiers give {target} ({replays}). At best it is {best['wait_p95_s']:,.1f} s."
+        yield f"No settings tried give {target} ({replays}). At best it is {best['wait_p95_s']:,.1f} s."
         yield "What remains is start-up time, or a limit of lanes, rules or standing runners."
     elif not advice["changes"]:
         yield f"Keep your settings: nothing cheaper was found that gives {target} ({replays})."
@@ -118,4 +119,24 @@ def _advice(advice: Document, best: Document) -> Iterator[str]:
         where = (
             f"; host.slots on {change['host']}" if change["host"] and change["key"] != "host.slots" else ""
         )
-        yield f"  {change['key']} = {json.dumps(change['to'])}  # now {json.dumps(change['from'])}{where}"
+        now = "unset" if change["from"] is None else json.dumps(change["from"])
+        yield f"  {change['key']} = {json.dumps(change['to'])}  # now {now}{where}"
+    if options := advice["options"]:
+        yield from (
+            "",
+            "Also tried:",
+            *table([["p95 wait", "Mean wait", "Cost", "With"], *map(_option, options)]),
+        )
+    keys = [change["key"] for each in (advice, *options) for change in each["changes"]]
+    if any(key.endswith(".boot_s") for key in keys):
+        yield "A shorter boot_s stands for an image from `runyard aws bake`. Its time is assumed."
+    if any(key.endswith(".hourly_usd") for key in keys):
+        yield "Other slots for a pool stand for smaller or larger instance_types, priced by their slots."
+    if any(key.startswith("replay.hosts.") and key.endswith(".labels") for key in keys):
+        yield "The cost leaves out the price of the new machine."
+
+
+def _option(option: Document) -> list[str]:
+    changes = (f"{each['key']}={json.dumps(each['to'], separators=(',', ':'))}" for each in option["changes"])
+    waits = (f"{option[key] or 0:,.1f} s" for key in ("wait_p95_s", "wait_mean_s"))
+    return [*waits, f"{option['cost']:,.2f}", " ".join(changes)]

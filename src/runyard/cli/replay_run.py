@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runyard.app.replay_fleet import known_fleet
 from runyard.app.replay_report import advice_document, replay_document
-from runyard.cli.client import NotRunning, ask
+from runyard.cli.client import NotRunning, ask, fill_store
 from runyard.cli.replay_lines import TARGET_P95_S, replay_lines, unfit_advice
 from runyard.cli.terminal import Failure, counted, report
 from runyard.config.scenario import Scenario, load_scenario
@@ -96,6 +96,7 @@ def _history(file: Path | None, scenario: Scenario) -> Trace:
     if file is None:
         from runyard.app.history import HistoryError, stored_jobs  # the store is slow to import
 
+        fill_store(scenario.settings)
         try:
             return Trace(stored_jobs(scenario.settings), {})
         except HistoryError as error:
@@ -121,8 +122,7 @@ def _check_something_runs(setups: list[Setup], trace: Trace) -> None:
             return
     if not (unfit := reading.unfit_labels()):
         raise Failure(f"None of the {counted(len(trace.jobs), 'job')} both started and ended.", 2)
-    slots = {machine.spec.name: machine.spec.slots for machine in setups[0].machines}
-    advice = unfit_advice(unfit.most_common(), slots)
+    advice = unfit_advice(unfit.most_common(), setups[0].slots)
     raise Failure("\n".join(("No host fits any job of this history.", *advice)), 2)
 
 
@@ -141,7 +141,7 @@ def _player(trace: Trace) -> Iterator[Callable[[Setup], Result]]:
         bar, numbers = progress.add_task(""), count(1)
 
         def shown(setup: Setup) -> Result:
-            slots = counted(sum(machine.spec.slots for machine in setup.machines), "slot")
+            slots = counted(sum(setup.slots.values()), "slot")
             progress.reset(bar, description=f"Replay {next(numbers)}, on {slots}")
             return play(
                 setup, trace.jobs, lambda done, total: progress.update(bar, completed=done, total=total)

@@ -48,6 +48,7 @@ class World:
         self._watchers: list[Callable[[Event], None]] = []
         self.api = Api(self.github, self.clock, self.delays)
         self.hosts: dict[str, Host] = {}  # with each instance, from its boot to its end
+        self.on_join: Callable[[Host], None] = lambda _: None
         self.cloud = Cloud(self)
         self.controller = self.controller_kind(
             policy, self.api, self.cloud, self.hosts, self.clock, self.delays
@@ -66,6 +67,7 @@ class World:
 
     def join(self, spec: HostSpec) -> Host:
         host = self.hosts[spec.name] = Host(spec, self.github, self.clock, self.delays, self.controller.tell)
+        self.on_join(host)
         if self.controller.fleet is not None:
             host.link.open()
         return host

@@ -1,5 +1,5 @@
 class Broken(AssertionError):
-    """A promise's message begins with its number."""
+    """A promise's message begins with its number, or its topic."""
 
 
 def require(holds: object, promise: str, *evidence: object) -> None:

@@ -30,7 +30,7 @@ class Custody:
         self._may_remove: set[str] = set()
         self._may_add: set[str] = set()  # scopes
         self._unanswered: dict[int, tuple[Command, int]] = {}  # and the epoch that was asked
-        self._spooled: dict[str, set[str]] = {name: set() for name in world.hosts}
+        self._spooled: dict[str, set[str]] = {name: set() for name in world.hosts}  # by own host
         self._stored: set[str] = set()
         self._in_touch_at = dict.fromkeys(world.hosts, world.now)
 
@@ -43,7 +43,8 @@ class Custody:
     def check(self, fleet: Fleet, facts: list[Fact], outcome: Outcome) -> None:
         for fact in facts:
             if type(fact) is HostReported:
-                self._check_host(self._world.hosts[fact.report.spec.name])
+                if fact.report.spec.name in self._spooled:
+                    self._check_host(self._world.hosts[fact.report.spec.name])
             elif type(fact) is AdmissionsStored:
                 self._stored |= fact.ids
             elif type(fact) is Commanded:
@@ -66,8 +67,8 @@ class Custody:
     def patrol(self) -> None:
         """Hosts go on with the controller gone."""
         now = self._world.now
-        for name, host in self._world.hosts.items():
-            self._check_host(host)
+        for name in self._spooled:
+            self._check_host(host := self._world.hosts[name])
             if host.link.is_open or not host.agent_up:
                 self._in_touch_at[name] = now
             elif now > self._in_touch_at[name] + host.standing.autonomy_s + _LAPSES_WITHIN_S:
@@ -152,6 +153,7 @@ class Custody:
         ]
         if not runner.adopted or {scope, owner_of(scope)} & fleet.migrated:
             others += [host.spec.labels for name, host in world.hosts.items() if name != drain.host]
+            others += [pool.labels for pool in fleet.policy.pools]
         covered = any(runner.registration.offers <= labels for labels in others)
         require(
             covered and scope not in fleet.policy.tiers.floor_repos, "3: a sole runner was drained", drain

@@ -1,16 +1,20 @@
 """People who push, approve, cancel and re-run."""
 
+from dataclasses import replace
 from random import Random
 
+from runyard.replay.listener import FAILING_STEP
 from runyard.replay.simulation.service import could_ever_run
 from runyard.replay.world import World
-from runyard.sandbox.model import JobSpec, Run, Status
+from runyard.sandbox.model import Conclusion, Head, JobSpec, Run, Status
 
 _LABEL_SETS = (("self-hosted",), ("self-hosted", "Linux"), ("self-hosted", "gpu"), ("ios",), ("gpu", "ios"))
 
 
 class Developers:
-    def __init__(self, world: World, random: Random) -> None:
+    def __init__(self, world: World, random: Random, fallible: bool) -> None:
+        """`fallible` ones have branches, gates, fail-fast matrices and failing tests."""
+        self._fallible = fallible
         self._world = world
         self._random = random
 
@@ -32,7 +36,10 @@ class Developers:
         world, random = self._world, self._random
         specs = [self._job(index) for index in range(random.choice((1, 1, 2, 3, 6)))]
         [repo] = random.choices(list(world.github.repos.values()), (6, 3, 3, 1))
-        run = world.github.queue_run(repo, specs, world.now)
+        head = Head()
+        if self._fallible:
+            specs, head = self._complicated(specs), Head(f"branch-{random.randrange(12)}")
+        run = world.github.queue_run(repo, specs, world.now, head=head)
         world.clock.after(random.uniform(0, 100), self._approve, run)
         if random.random() < 0.25:
             world.clock.after(random.choice((0.5, 3, 7, 30, 250)), self._cancel_or_rerun, run)
@@ -51,6 +58,16 @@ class Developers:
             timeout_s=150 if random.random() < 0.1 else 21_600,
         )
 
+    def _complicated(self, specs: list[JobSpec]) -> list[JobSpec]:
+        random = self._random
+        specs = [replace(spec, steps=(FAILING_STEP,)) if random.random() < 0.07 else spec for spec in specs]
+        if random.random() < 0.2:
+            leg = JobSpec("matrix", duration_s=200, fail_fast=True)
+            specs += [replace(leg, name=f"leg {number}") for number in range(2)]
+        if random.random() < 0.3:
+            specs.append(JobSpec("gate", needs=tuple(spec.key for spec in specs), duration_s=3, gate=True))
+        return specs
+
     def _approve(self, *runs: Run) -> None:
         for job in [job for run in runs for job in run.jobs]:
             if job.status in (Status.WAITING, Status.PENDING):
@@ -59,7 +76,8 @@ class Developers:
     def _cancel_or_rerun(self, run: Run) -> None:
         world = self._world
         if run.status is Status.COMPLETED:
-            world.github.rerun(run, world.now, failed_only=self._random.random() < 0.5)
+            failed_only = self._random.random() < 0.5 and run.conclusion is not Conclusion.SUCCESS
+            world.github.rerun(run, world.now, failed_only=failed_only)
         else:
             world.github.cancel(run, world.now)
             if self._random.random() < 0.5:

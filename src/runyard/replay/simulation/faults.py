@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 from typing import TypeVarTuple
@@ -15,6 +16,7 @@ from runyard.replay.api import Mishap
 from runyard.replay.host import HEALTHY, Host
 from runyard.replay.listener import Defect, Listener
 from runyard.replay.simulation import quirks
+from runyard.replay.simulation.fleets import NoHost, any_host
 from runyard.replay.simulation.stalling import StallingWorld
 from runyard.sandbox.model import JobSpec, Status
 
@@ -47,8 +49,9 @@ class Faults:
         self._raging = True
         self._webhooks = world.github.outbox.job_events
         world.controller.observers.append(self._stored)
+        world.on_join = self._infect
         for host in world.hosts.values():
-            host.next_defect = self._defect
+            self._infect(host)
 
     def scatter(self, count: int, span_s: float) -> None:
         """A seed draws on only some kinds, so that a rare one is not always drowned by the rest."""
@@ -83,8 +86,19 @@ class Faults:
         for _ in range(count):
             kind = random.choice(chosen)
             self.struck[kind.__name__] += 1
-            clock.after(random.uniform(0, span_s), kind)
+            clock.after(random.uniform(0, span_s), self._strike, kind)
         clock.after(span_s, self._stop)
+
+    def ends(self, span_s: float, undo: Callable[[*Args], object], *args: *Args) -> None:
+        self.disturb(span_s)
+        clock = self._world.clock
+        clock.after(span_s, self._look)
+        clock.after(span_s, undo, *args)
+        clock.after(span_s, self._world.connect)
+        clock.after(span_s, self._look)
+
+    def disturb(self, span_s: float) -> None:
+        self.calm_at = max(self.calm_at, self._world.now + span_s)
 
     def crash_controller(self) -> None:
         if self._world.controller.fleet is not None:
@@ -114,12 +128,12 @@ class Faults:
     def crash_runner(self) -> None:
         if listeners := list(self._host().listeners.values()):
             self._random.choice(listeners).crash()
-            self._disturb(0)
+            self.disturb(0)
 
     def crash_standing_runner(self) -> None:
         if runners := list(self._host().standing.runners.values()):
             self._random.choice(runners).crash()
-            self._disturb(0)
+            self.disturb(0)
 
     def break_standing_runner(self) -> None:
         if runners := list(self._host().standing.runners.values()):
@@ -155,7 +169,7 @@ class Faults:
             quota = world.api.quota
             if quota.resets_at < world.now + 1500:
                 quota.used = max(quota.used, limit - self._random.choice((0, 5, 200)))
-                self._disturb(max(span_s, quota.resets_at - world.now))
+                self.disturb(max(span_s, quota.resets_at - world.now))
 
     def block_account(self) -> None:
         world = self._world
@@ -216,7 +230,7 @@ class Faults:
         )
 
     def _host(self) -> Host:
-        return self._random.choice(list(self._world.hosts.values()))
+        return any_host(self._world, self._random)
 
     def _ail(self, vitals: Vitals) -> None:
         host = self._host()
@@ -224,21 +238,19 @@ class Faults:
         self._ends(host.set_vitals, HEALTHY)
 
     def _ends(self, undo: Callable[[*Args], object], *args: *Args) -> None:
-        span_s = self._random.choice(_SPANS_S)
-        self._disturb(span_s)
-        clock = self._world.clock
-        clock.after(span_s, self._look)
-        clock.after(span_s, undo, *args)
-        clock.after(span_s, self._world.connect)
-        clock.after(span_s, self._look)
+        self.ends(self._random.choice(_SPANS_S), undo, *args)
 
-    def _disturb(self, span_s: float) -> None:
-        self.calm_at = max(self.calm_at, self._world.now + span_s)
+    def _strike(self, kind: Callable[[], None]) -> None:
+        with suppress(NoHost):
+            kind()
+
+    def _infect(self, host: Host) -> None:
+        host.next_defect = self._defect
 
     def _defect(self) -> Defect | None:
         if self._random.random() >= self._defect_rate:
             return None
-        self._disturb(0)
+        self.disturb(0)
         return self._random.choice(list(Defect))
 
     def _stored(self, _fleet: Fleet, _facts: list[Fact], outcome: Outcome) -> None:
@@ -264,4 +276,4 @@ class Faults:
             if runner.online and runner.silent_since is None and runner.job is None:
                 github.lose(runner, now)
                 github.hear(runner, now)
-        self._disturb(0)
+        self.disturb(0)

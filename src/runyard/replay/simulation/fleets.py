@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 
 from runyard.core.hosts import HostSpec, Lane
 from runyard.core.policy import Policy
+from runyard.core.pools import Growth, Market, PoolSpec, Reruns
 from runyard.core.rules import Autoscale, Mode, Rule, Tiers
 from runyard.replay.clock import Delays
+from runyard.replay.cloud import Weather
 from runyard.replay.hook import HookSettings
+from runyard.replay.host import Host
 from runyard.replay.simulation.stalling import StallingWorld
 from runyard.replay.world import World
 from runyard.sandbox.model import Limits
 
 PRIVATE_REPOS = ("acme/app", "acme/lib", "solo/site")
 PUBLIC_REPO = "solo/open"
+POOLS = ("ec2", "big")
 _ORG = "acme"
 _HOSTS = ("one", "two", "three", "four", "five", "six", "seven", "eight")
 _BASE = frozenset(("self-hosted", "linux", "x64"))
@@ -30,10 +35,26 @@ _COVERAGES = (  # repos, owners and organisations
 )
 
 
-def random_world(random: Random, seed: int) -> StallingWorld:
+class NoHost(Exception):
+    """A fleet with pools alone has none while they are at zero."""
+
+
+def any_host(world: World, random: Random) -> Host:
+    if not world.hosts:
+        raise NoHost
+    return random.choice(list(world.hosts.values()))
+
+
+def random_world(random: Random, seed: int, pooled: bool) -> StallingWorld:
     [size] = random.choices(range(1, len(_HOSTS) + 1), (6, 9, 5, 2, 1, 1, 1, 1))
+    if pooled:
+        size = random.choice((0, 0, 1, 1, 2))
     hosts = [_random_host(random, name) for name in _HOSTS[:size]]
-    policy = random_policy(random, _HOSTS[:size])
+    pools = POOLS[: random.choice((1, 1, 2))] if pooled else ()
+    policy = random_policy(random, (*_HOSTS[:size], *pools))
+    if pooled:
+        reruns = Reruns(random.random() < 0.9, random.random() < 0.4, random.choice((1, 2, 3, 3, 3)))
+        policy = replace(policy, pools=tuple(random_pool(random, name) for name in pools), reruns=reruns)
     delays = Delays(
         api_s=random.choice((0.05, 0.3, 1.5)),
         webhook_s=random.choice((0.1, 1, 6)),
@@ -50,7 +71,9 @@ def random_world(random: Random, seed: int) -> StallingWorld:
     for host in world.hosts.values():
         host.hook.settings = random_hook(random)
         host.standing.autonomy_s = random.choice((40, 180))
-    share = random.choice((0, 0.5, 0.5, 1))
+    if pooled:
+        world.cloud.weather = _random_weather(random)
+    share = random.choice((0, 0, 0, 0.5) if pooled else (0, 0.5, 0.5, 1))
     for scope in (*PRIVATE_REPOS, _ORG):
         if random.random() < (share / 4 if scope == _ORG else share):
             _install(world, random, scope)
@@ -77,6 +100,34 @@ def random_policy(random: Random, hosts: Sequence[str]) -> Policy:
         tiers=_random_tiers(random),
         autoscale=autoscale,
         rules=tuple(rule for rule in rules if random.random() < 0.15),
+    )
+
+
+def random_pool(random: Random, name: str) -> PoolSpec:
+    most = random.choice((1, 2, 2, 4))
+    return PoolSpec(
+        name,
+        _BASE | random_labels(random, 0.8),
+        slots=random.choice((1, 2, 2, 6)),
+        min=int(random.random() < 0.15),
+        max=most,
+        market=random.choice(list(Market)),
+        monthly_budget_usd=random.choice((0.05, 0.3)) if random.random() < 0.2 else None,
+        hourly_usd=1,
+        growth=random.choice((Growth.DEFAULT, Growth.DEFAULT, Growth.CLASSIC)),
+        idle_s=random.choice((None, 0, 20, 100)),
+        burst_idle_s=random.choice((None, 0, 20)),
+        boot_deadline_s=random.choice((150, 300)),
+        warm=random.random() < 0.6,
+    )
+
+
+def _random_weather(random: Random) -> Weather:
+    return Weather(
+        {name: random.choice((3, 20, 45, 120)) for name in POOLS},
+        spot_usd=random.choice((None, 0.4)),
+        list_lag_s=random.choice((0, 5, 60, 200)),
+        unknown_for_s=random.choice((0, 5, 200)),
     )
 
 

@@ -2,13 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from random import Random
 
-from runyard.core.commands import AddRunner, Command, DrainHost, Migrate, RemoveHost, ResumeHost, TendRunner
+from runyard.core.commands import (
+    AddRunner,
+    Command,
+    DrainHost,
+    Migrate,
+    RemoveHost,
+    ResumeHost,
+    RetireInstance,
+    SleepPool,
+    TendRunner,
+    WakePool,
+)
 from runyard.core.facts import Commanded, PolicyChanged
+from runyard.core.policy import Policy
+from runyard.core.pools import PoolSpec
 from runyard.core.standing import Drain, Errand
 from runyard.core.tending import OPERATOR, Marker
 from runyard.replay.simulation import fleets
@@ -28,9 +42,9 @@ class Operators:
         self._random = random
         self._remark = remark
         self._numbers = count()
+        self._tiers = [*world.hosts, *(pool.name for pool in world.controller.policy.pools)]
 
     def scatter(self, count: int, span_s: float) -> None:
-        random = self._random
         kinds = (
             self.drain_host,
             self.remove_host,
@@ -43,9 +57,31 @@ class Operators:
             self.change_policy,
             self.change_admission,
         )
-        for kind in random.choices(random.sample(kinds, random.randint(1, len(kinds))), k=count):
-            self.done[kind.__name__] += 1
-            self._world.clock.after(random.uniform(0, span_s), kind)
+        self._scatter(kinds, count, span_s)
+
+    def scatter_over_pools(self, count: int, span_s: float) -> None:
+        kinds = (self.wake_pool, self.sleep_pool, self.retire_instance, self.change_pool, self.remove_pool)
+        self._scatter(kinds, count, span_s)
+
+    def wake_pool(self) -> None:
+        self._command(WakePool(self._random.choice(("", *fleets.POOLS)), self._random.choice((1, 2, 3))))
+
+    def sleep_pool(self) -> None:
+        self._command(SleepPool(self._random.choice(("", *fleets.POOLS)), self._random.random() < 0.3))
+
+    def retire_instance(self) -> None:
+        if names := list(self._world.cloud.instances):
+            self._command(RetireInstance(self._random.choice(names[-3:]), self._random.random() < 0.3))
+
+    def change_pool(self) -> None:
+        """Or add one."""
+        self._put_pool(fleets.random_pool(self._random, self._random.choice(fleets.POOLS)))
+
+    def remove_pool(self) -> None:
+        policy = self._world.controller.policy
+        for pool in policy.pools[-1:]:
+            self._reconfigure(replace(policy, pools=policy.pools[:-1]))
+            self._maybe_later(partial(self._put_pool, pool))
 
     def drain_host(self) -> None:
         host = self._host()
@@ -88,18 +124,36 @@ class Operators:
 
     def change_policy(self) -> None:
         controller, random = self._world.controller, self._random
-        drawn = fleets.random_policy(random, list(self._world.hosts))
+        drawn = fleets.random_policy(random, self._tiers)
         names = random.choice(
             (("tiers",), ("tier_order",), ("autoscale",), ("rules",), ("repos", "owners", "orgs"))
         )
-        controller.policy = replace(controller.policy, **{name: getattr(drawn, name) for name in names})
-        controller.tell([PolicyChanged(controller.policy)])
+        self._reconfigure(replace(controller.policy, **{name: getattr(drawn, name) for name in names}))
 
     def change_admission(self) -> None:
         self._world.hosts[self._host()].hook.settings = fleets.random_hook(self._random)
 
+    def _scatter(self, kinds: tuple[Callable[[], None], ...], count: int, span_s: float) -> None:
+        random = self._random
+        for kind in random.choices(random.sample(kinds, random.randint(1, len(kinds))), k=count):
+            self.done[kind.__name__] += 1
+            self._world.clock.after(random.uniform(0, span_s), self._act, kind)
+
+    def _act(self, kind: Callable[[], None]) -> None:
+        with suppress(fleets.NoHost):
+            kind()
+
+    def _put_pool(self, pool: PoolSpec) -> None:
+        policy = self._world.controller.policy
+        pools = {each.name: each for each in (*policy.pools, pool)}
+        self._reconfigure(replace(policy, pools=tuple(pools.values())))
+
+    def _reconfigure(self, policy: Policy) -> None:
+        self._world.controller.policy = policy
+        self._world.tell([PolicyChanged(policy)])
+
     def _host(self) -> str:
-        return self._random.choice(list(self._world.hosts))
+        return fleets.any_host(self._world, self._random).spec.name
 
     def _a_runner(self) -> list[StandingRunner]:
         runners = [runner for host in self._world.hosts.values() for runner in host.standing.runners.values()]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from runyard.admission import HOST
 from runyard.core.hosts import gate
 from runyard.core.jobs import owner_of
+from runyard.core.pools import is_instance_id
 from runyard.core.standing import OURS
 from runyard.replay.host import Host
 from runyard.replay.simulation.broken import require
@@ -40,7 +41,44 @@ class Service:
 
 
 def could_ever_run(world: World, job: Job) -> bool:
-    return any(kept < host.spec.slots for host, _, kept in _places(world, job, at_once=False))
+    policy, fleet, repo = world.controller.policy, world.controller.fleet, job.run.repo.name.lower()
+    own = (place for place in _places(world, job, at_once=False) if not is_instance_id(place[0].spec.name))
+    if any(kept < host.spec.slots for host, _, kept in own):
+        return True
+    allowed, kept = policy.terms(repo, job.wants).hosts, sum(rule.reserved_slots for rule in policy.rules)
+    return (
+        _is_served(world, job)
+        and _takes_single_use(world, repo)
+        and any(
+            job.wants <= pool.labels and kept < pool.slots and pool.name in (allowed or (pool.name,))
+            for pool in policy.pools
+            if fleet is None or not fleet.pools[pool.name].is_over_budget(world.now)
+        )
+    )
+
+
+def _is_served(world: World, job: Job) -> bool:
+    return job.run.repo.private or job.run.repo.name.lower() in world.controller.policy.allow_public
+
+
+def _takes_single_use(world: World, repo: str) -> bool:
+    return all(
+        f"migrated {each.scope}" in world.controller.journal.timers
+        for host in world.hosts.values()
+        for each in host.standing.runners.values()
+        if each.adopted and each.scope in (repo, owner_of(repo))
+    )
+
+
+def _goes_by(world: World, name: str) -> str | None:
+    """In rules. None if it is closed to jobs, or is an instance that the controller has yet to find."""
+    marks, fleet = world.controller.journal.timers, world.controller.fleet
+    if f"drain {name}" in marks:
+        return None
+    if (instance := world.cloud.instances.get(name)) is None:
+        return name
+    leaving = any(key.startswith(f"leaving {name} ") for key in marks)
+    return None if leaving or fleet is None or name not in fleet.instances else instance.spec.name
 
 
 def _has_room(place: Place) -> bool:
@@ -54,7 +92,7 @@ def _has_room(place: Place) -> bool:
 def _places(world: World, job: Job, at_once: bool) -> Iterator[Place]:
     """Where the operators' wishes let it run. Which slots a rule keeps is the planner's choice, so any."""
     policy, marks, repo = world.controller.policy, world.controller.journal.timers, job.run.repo.name.lower()
-    if not (job.run.repo.private or repo in policy.allow_public):
+    if not _is_served(world, job):
         return
     scopes, terms = (repo, owner_of(repo)), policy.terms(repo, job.wants)
     kept, scope = sum(rule.reserved_slots for rule in policy.rules), policy.scope_of(repo)
@@ -62,13 +100,13 @@ def _places(world: World, job: Job, at_once: bool) -> Iterator[Place]:
     installed = [
         (host, each) for host in hosts for each in host.standing.runners.values() if each.scope in scopes
     ]
-    launches = all(f"migrated {each.scope}" in marks for _, each in installed if each.adopted)
+    launches = _takes_single_use(world, repo)
     if at_once and terms.max_per_repo is not None:
         load = sum(seen.scope in scopes for host in hosts for seen in host.observed.values())
         launches = launches and load < terms.max_per_repo
     for host in hosts if launches else ():
-        name, spec = host.spec.name, host.spec
-        if f"drain {name}" not in marks and job.wants <= spec.labels and name in (terms.hosts or (name,)):
+        alias, spec = _goes_by(world, host.spec.name), host.spec
+        if alias and job.wants <= spec.labels and alias in (terms.hosts or (alias,)):
             # A runner for an organisation reserves the lanes of all its repos.
             yield host, spec.lanes_for(scope, job.wants), kept
     for host, runner in installed:

@@ -143,7 +143,7 @@ class Tally:
         return Result(figures, waits)
 
     def with_instances(self, result: Result) -> Result:
-        """Once the pools have shrunk. The instances that a `min` keeps count until the last job or other ends."""
+        """Once the pools have shrunk. Those that a `min` keeps count until all else has ended."""
         cloud, own = self._world.cloud, result.figures
         instances = cloud.instances.values()
         until = max(self._last_job_ended_at, *(each.ended_at or 0 for each in instances))

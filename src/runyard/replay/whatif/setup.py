@@ -65,6 +65,12 @@ class Setup:
             pool.name: slots.get(pool.name, 0) + pool.max * pool.slots for pool in self.policy.pools
         }
 
+    def with_pool(self, pool: PoolSpec) -> "Setup":
+        """In place of the one of its name, or as the last."""
+        pools = {each.name: each for each in (*self.policy.pools, pool)}
+        policy = replace(self.policy, pools=tuple(pools.values()))
+        return replace(self, policy=policy, boot_s={pool.name: ASSUMED_BOOT_S} | self.boot_s)
+
     def standing_on(self, machine: Machine, repos: Sequence[str]) -> list[Installed]:
         adopted = not self.table.single_use_too
         described = [Installed(repo, adopted=adopted) for repo in repos]
