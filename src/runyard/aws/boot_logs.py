@@ -1,16 +1,7 @@
 """What an instance wrote to its console, which EC2 forgets soon after the instance has ended."""
 
-from dataclasses import dataclass
-
 from runyard.aws.account import AWS_ERRORS, Account, code_of
-
-PREFIX = "boot-logs/"
-
-
-@dataclass(frozen=True, slots=True)
-class SavedLog:
-    instance_id: str
-    saved_at: float
+from runyard.aws.stack.uploads import BOOT_LOGS
 
 
 def read_console(account: Account, instance_id: str) -> str:
@@ -40,18 +31,16 @@ def saved_boot_log(account: Account, instance_id: str) -> str | None:
     return text
 
 
-def saved_boot_logs(account: Account) -> list[SavedLog]:
-    """The newest first."""
+def saved_boot_logs(account: Account) -> list[str]:
+    """The ids of the instances, the newest first."""
     pages = (
-        account.client("s3").get_paginator("list_objects_v2").paginate(Bucket=account.bucket, Prefix=PREFIX)
+        account.client("s3")
+        .get_paginator("list_objects_v2")
+        .paginate(Bucket=account.bucket, Prefix=BOOT_LOGS)
     )
-    logs = [
-        SavedLog(each["Key"].removeprefix(PREFIX).removesuffix(".txt"), each["LastModified"].timestamp())
-        for page in pages
-        for each in page.get("Contents", ())
-    ]
-    return sorted(logs, key=lambda each: each.saved_at, reverse=True)
+    logs = [(each["LastModified"], each["Key"]) for page in pages for each in page.get("Contents", ())]
+    return [name.removeprefix(BOOT_LOGS).removesuffix(".txt") for _, name in sorted(logs, reverse=True)]
 
 
 def _key(instance_id: str) -> str:
-    return f"{PREFIX}{instance_id}.txt"
+    return f"{BOOT_LOGS}{instance_id}.txt"

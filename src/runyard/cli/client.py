@@ -4,12 +4,15 @@ import http.client
 import json
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from runyard.cli.terminal import Failure
 from runyard.config import state_files
-from runyard.config.locate import find_state_dir
+from runyard.config.locate import find_config_file, find_state_dir, read_document
+
+if TYPE_CHECKING:
+    from runyard.config.settings import Settings
 
 TIMEOUT_S = 120  # longer than the controller waits for a host to do a task
 
@@ -19,7 +22,32 @@ class NotRunning(Failure):
 
 
 def ask(config: Path | None, method: str, path: str, body: object = None) -> Any:
-    state_dir = find_state_dir(config)
+    if _is_serverless(config):
+        from runyard.cli.stack import ask_stack  # slow to import
+
+        status, answer = ask_stack(config, method, path, body)
+    else:
+        status, answer = _ask_daemon(find_state_dir(config), method, path, body)
+    if status >= 400:
+        detail = answer["detail"]  # a list, where the API refused the arguments
+        raise Failure(detail if isinstance(detail, str) else "; ".join(flaw["msg"] for flaw in detail))
+    return answer
+
+
+def fill_store(settings: "Settings") -> None:
+    """A daemon writes the store in state_dir itself. A Lambda's history must be fetched."""
+    if settings.aws.serverless:
+        from runyard.cli.stack import copy_history
+
+        copy_history(settings)
+
+
+def _is_serverless(config: Path | None) -> bool:
+    aws = read_document(find_config_file(config)).get("aws")
+    return isinstance(aws, dict) and aws.get("controller") == "lambda"
+
+
+def _ask_daemon(state_dir: Path, method: str, path: str, body: object) -> tuple[int, Any]:
     try:
         # After a crash, the address may be anyone's, and must not be sent the token.
         url = state_files.read_published(state_dir / state_files.ADDRESS)
@@ -41,10 +69,6 @@ def ask(config: Path | None, method: str, path: str, body: object = None) -> Any
         with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_S)) as connection:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
-            answer = json.load(response)
+            return response.status, json.load(response)
     except (OSError, http.client.HTTPException, ValueError) as error:
         raise Failure(f"runyard gave no usable answer at {url} ({error}). See its log.") from None
-    if response.status >= 400:
-        detail = answer["detail"]  # a list, where the API refused the arguments
-        raise Failure(detail if isinstance(detail, str) else "; ".join(flaw["msg"] for flaw in detail))
-    return answer

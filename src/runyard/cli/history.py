@@ -33,7 +33,7 @@ def jobs(
 
     from runyard.app.history.stored import recent_jobs
 
-    with _settings(config) as settings:
+    with _stored(config) as settings:
         found = [asdict(job) for job in recent_jobs(settings, limit, failed)]
     none = "No stored job failed." if failed else "No job is stored. `runyard history backfill` fetches some."
     report(found, lambda found: _job_lines(found) if found else [none], json)
@@ -61,7 +61,7 @@ def export(
         raise Failure("The history is always CSV; --json is for the summary. Name a FILE, or drop --json.", 2)
     since = None if days is None else time.time() - days * 86400
     with (
-        _settings(config) as settings,
+        _stored(config) as settings,
         closing(trace_jobs(settings, since, _repos(settings, repo, exact_repo))) as found,
     ):
         if file is None:
@@ -86,6 +86,15 @@ def backfill(
 
     with _settings(config) as settings:
         sys.exit(run_backfill(settings, _repos(settings, repo, repo_or_wildcard), days, json))
+
+
+@contextmanager
+def _stored(config: Path | None) -> Iterator["Settings"]:
+    from runyard.cli.client import fill_store
+
+    with _settings(config) as settings:
+        fill_store(settings)
+        yield settings
 
 
 @contextmanager

@@ -11,16 +11,15 @@ def status_lines(state: Document) -> Iterator[str]:
     verdict = state["verdict"]
     subject = f" ({verdict['subject']})" if verdict["subject"] else ""
     yield from (f"{verdict['says']}{subject} [{verdict['health']}]", "")
-    for problem in state["problems"]:
-        yield f"! {problem['subject']}: {sentence(problem['why'])}"
-        if fix := problem["why"]["fix"]:
-            yield f"  {fix}."
+    yield from problem_lines(state["problems"])
     if state["races_lost"]:
         yield f"! {counted(state['races_lost'], 'job')} reached a runner that was being removed [race-lost]"
     if state["failed_open"]:
         jobs = counted(state["failed_open"], "job")
         yield f"! The job hook let {jobs} start with no slot; see `runyard hooks log`"
     for host in state["hosts"]:
+        if host["pool"] and not (host["up"] or host["runners"]):
+            continue  # its pool's lines say all that is known of it
         yield _host_line(host)
         rows = [_runner_row(runner, state["now"]) for runner in host["runners"]]
         yield from table(
@@ -28,6 +27,8 @@ def status_lines(state: Document) -> Iterator[str]:
         )
         if host["standing"]:
             yield f"  {_standing_line(host, state['tiers_mode'])}"
+    for pool in state["pools"]:
+        yield from pool_lines(pool, state["now"])
     yield ""
     yield from _queue_lines(state)
     yield ""
@@ -37,6 +38,39 @@ def status_lines(state: Document) -> Iterator[str]:
 def sentence(why: Document) -> str:
     evidence = f" ({why['evidence']})" if why["evidence"] else ""
     return f"{why['says']}{evidence} [{why['reason']}]"
+
+
+def problem_lines(problems: list[Document]) -> Iterator[str]:
+    for problem in problems:
+        yield f"! {problem['subject']}: {sentence(problem['why'])}"
+        if fix := problem["why"]["fix"]:
+            yield f"  {fix}."
+
+
+def pool_lines(pool: Document, now: float) -> Iterator[str]:
+    budget = "" if pool["monthly_budget_usd"] is None else f" of ${pool['monthly_budget_usd']:,.2f}"
+    parts = [
+        f"{len(pool['instances'])} of {counted(pool['max'], 'instance')}",
+        f"{counted(pool['slots'], 'slot')} each",
+        f"${pool['spent_usd']:,.2f}{budget} spent this month",
+    ]
+    if pool["asleep"]:
+        parts.append("asleep until the next job")
+    if pool["held"]:
+        parts.append(f"launches nothing now [{pool['held']['reason']}]")
+    yield f"pool {pool['name']}: {', '.join(parts)}"
+    yield from table([_instance_row(instance, now) for instance in pool["instances"]])
+
+
+def _instance_row(instance: Document, now: float) -> list[str]:
+    return [
+        instance["id"],
+        instance["state"] + (f" [{instance['leaving']['reason']}]" if instance["leaving"] else ""),
+        counted(instance["jobs"], "job"),
+        f"{instance['instance_type']} {'spot' if instance['spot'] else 'on demand'}",
+        f"${instance['hourly_usd']:.2f}/h",
+        f"up {duration(now - instance['launched_at'])}",
+    ]
 
 
 def _host_line(host: Document) -> str:

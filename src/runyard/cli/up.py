@@ -70,6 +70,8 @@ def _welcome(daemon: Daemon) -> list[str]:
     served = sorted({*policy.repos, *(f"{owner}/*" for owner in policy.owners), *policy.orgs})
     names = ", ".join(served) if len(served) <= 5 else f"{', '.join(served[:5])} and {len(served) - 5} more"
     where = f"with {counted(spec.slots, 'slot')} on {spec.name}" if daemon.machine else "through agents"
+    if settings.aws.pools and not (daemon.machine and spec.slots):
+        where = "on EC2"
     lines = [f"Serving {names} {where}, using {daemon.credential_source}."]
     if daemon.machine and spec.slots:
         lines += [
@@ -84,6 +86,12 @@ def _welcome(daemon: Daemon) -> list[str]:
             lines.append(
                 "Jobs run with your rights, as with GitHub's own runner: they can read whatever you can."
             )
+    for pool in policy.pools:
+        own = sorted(pool.labels - pool.host_spec("").base_labels)
+        lines.append(
+            f"The pool {pool.name} has up to {counted(pool.max, 'instance')}, "
+            f"for `runs-on: [{', '.join(('self-hosted', *own))}]`."
+        )
     if settings.agents.listen:
         lines.append("To add a machine: `runyard host invite NAME`.")
     if daemon.webhook_secret:
