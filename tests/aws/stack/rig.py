@@ -1,10 +1,13 @@
 """`runyard aws ...` in this process, on moto made to do what CloudFormation does."""
 
+import hmac
 import io
 import json
 import sys
+import threading
 import warnings
 import zipfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from botocore.client import BaseClient
@@ -56,19 +59,36 @@ def refusal(code, message=""):
     return ClientError({"Error": {"Code": code, "Message": message}}, "an operation")
 
 
+def delivery(secret):
+    """As a function URL passes it on."""
+    body = json.dumps({"action": "queued", "workflow_job": {"labels": ["self-hosted"]}})
+    signature = hmac.digest(secret.encode(), body.encode(), "sha256").hex()
+    return {
+        "headers": {"x-github-event": "workflow_job", "x-hub-signature-256": f"sha256={signature}"},
+        "body": body,
+    }
+
+
 class Tap:
     """Sees every call of every client. `answers[operation](parameters, real)` stands in for AWS."""
 
     def __init__(self, monkeypatch):
-        self.calls, self.answers = [], {}
+        self.calls, self.answers, self._ignored = [], {}, None
         call = BaseClient._make_api_call
 
         def tapped(client, operation, parameters):
-            self.calls.append((client.meta.service_model.service_name, operation, parameters))
+            if threading.current_thread() is not self._ignored:
+                self.calls.append((client.meta.service_model.service_name, operation, parameters))
             answer = self.answers.get(operation, lambda _, real: real())
             return answer(parameters, lambda **changed: call(client, operation, parameters | changed))
 
         monkeypatch.setattr(BaseClient, "_make_api_call", tapped)
+
+    @contextmanager
+    def ignoring_this_thread(self):
+        self._ignored = threading.current_thread()
+        yield
+        self._ignored = None
 
     def made(self, operation):
         return [parameters for _, name, parameters in self.calls if name == operation]
@@ -110,7 +130,7 @@ def run_aws(monkeypatch, capsys, *arguments, typed=""):
 
 
 def like_aws(monkeypatch, tap):
-    """moto has no function URL, overlooks a parameter within Fn::Sub, tags no snapshot, and misnames a role."""
+    """moto has no function URL, misses a parameter within Fn::Sub, tags no snapshot and misnames a role."""
 
     def create_image(parameters, real):
         image, _ = parameters["TagSpecifications"]

@@ -23,7 +23,7 @@ def hooks(rig):
 
 
 def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(rig, aws):
-    rig.write('[pools.build]\nsetup_script = "setup.sh"\nmonthly_budget_usd = 50')
+    rig.write('[pools.build]\nsetup_script = "setup.sh"\nmonthly_budget_usd = 50\n[host]\nslots = 2')
     declined = rig.run("deploy", "--controller", "lambda", typed="n\n")
     assert (declined.code, changes(rig)) == (1, set())
     assert "$1,476.92" in declined.err  # 2 x 744 h x ($0.96 + $0.005 + $0.0018), 200 GB x $0.08, $22.32
@@ -37,7 +37,7 @@ def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(ri
     assert (deployment.serverless, deployment.webhook_url) == (True, URL)
     assert deployment.instance_role_id.startswith("AROA")
     assert deployment.subnets["build"]
-    assert tomllib.loads(deployment.config)["host"]["in_process"] is False
+    assert tomllib.loads(deployment.config).keys() == {"github", "pools", "aws"}
     assert not any(word in deployment.config for word in ("_file", "setup.sh", rig.github.token))
     assert not any(secret in first.out + first.err for secret in secrets.values())
     assert rig.config.read_text().startswith("# mine")

@@ -1,4 +1,5 @@
 import io
+import os
 import platform
 import shutil
 import subprocess
@@ -11,8 +12,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from runyard.app.deploy import archive
+from runyard.app.deploy.archive import lambda_zip
 from runyard.app.deploy.libraries import Platform, libraries
 from runyard.aws.account import AwsError
+from tests.aws.stack.rig import delivery
+from tests.support.waiting import until
 
 HERE = Platform("{}.{}".format(*sys.version_info), platform.machine())
 ELSEWHERE = Platform("3.13", "aarch64" if HERE.machine == "x86_64" else "x86_64")
@@ -67,3 +71,36 @@ account = Account("runyard", "us-east-1")
 Post(account), account.client("sts")
 """
     subprocess.run([*bare, "-S", "-B", "-c", program], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it runs what a Lambda would")
+def test_the_zip_handles_webhooks_and_controls_in_a_bare_python(rig, aws, tmp_path):
+    app = rig.github.add_app(["acme"])  # an App, since only that needs cryptography
+    (tmp_path / "app.pem").write_text(app.private_key)
+    rig.write(github=f'repos = ["acme/app"]\napp = {{ id = {app.id}, private_key_file = "app.pem" }}')
+    assert rig.run("deploy", "--yes", "--controller", "lambda").code == 0
+    rig.github.queue_job("acme/app")
+    aws.functions["runyard-controller"] = lambda event: None
+    package = lambda_zip(HERE)
+    with zipfile.ZipFile(io.BytesIO(package)) as packed:
+        packed.extractall(tmp_path / "task")
+        assert {each.date_time[0] for each in packed.infolist()} == {1980}
+        assert not any(name.startswith(("fastapi/", "uvicorn/", "moto/")) for name in packed.namelist())
+        assert not any(name.endswith((".pyc", "direct_url.json")) for name in packed.namelist())
+    resources = rig.run("template").json["Resources"]
+    webhook, controller = (resources[f"{each}Function"]["Properties"] for each in ("Webhook", "Controller"))
+    events = [delivery("wrong"), delivery(rig.secrets()["webhook"])]
+    program = f"""
+import pkgutil, sys, types; sys.path.insert(0, {str(tmp_path / "task")!r})
+webhook = pkgutil.resolve_name({webhook["Handler"]!r})
+assert [webhook(event, None)["statusCode"] for event in {events!r}] == [401, 202]
+context = types.SimpleNamespace(get_remaining_time_in_millis=lambda: 150_000)
+pkgutil.resolve_name({controller["Handler"]!r})({{"source": "schedule"}}, context)
+"""
+    environment = os.environ | controller["Environment"]["Variables"]
+    with subprocess.Popen([sys.executable, "-I", "-S", "-B", "-c", program], env=environment) as function:
+        try:
+            until(lambda: aws.living() or function.poll() is not None, "the job to start an instance", 120)
+            assert function.poll() is None
+        finally:
+            function.kill()

@@ -19,5 +19,4 @@ def lambda_config(settings: Settings) -> str:
     ):
         table.pop(key, None)
     document.setdefault("aws", {})["controller"] = "lambda"
-    document["host"] = {"name": "lambda", "slots": 0, "in_process": False}
     return tomlkit.dumps(document, sort_keys=True)

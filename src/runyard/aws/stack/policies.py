@@ -26,11 +26,10 @@ def allow(actions: str, *resources: Json | str, **condition: Json) -> Json:
 
 def instance_policy(names: Names) -> Json:
     """Jobs have root there, so every job can do all of this."""
-    own: dict[str, Json] = {"ForAllValues:StringEquals": {"dynamodb:LeadingKeys": ["${aws:userid}"]}}
     return document(
-        allow("dynamodb:GetItem", arn_of("Table"), **own),
+        _reading("${aws:userid}"),
         allow("sqs:SendMessage", arn_of("ReportsQueue")),
-        allow("s3:GetObject", _objects(names, FOR_INSTANCES)),
+        allow("s3:GetObject", _bucket(names, f"/{FOR_INSTANCES}*")),
         # Session Manager. AWS's own policy for it would also let jobs read every secret.
         allow(
             "ssm:UpdateInstanceInformation ssmmessages:CreateControlChannel ssmmessages:CreateDataChannel "
@@ -44,7 +43,8 @@ def webhook_policy(names: Names, serverless: bool) -> Json:
     return document(
         _logging("WebhookLogs"),
         allow("ssm:GetParameter", _secret(names, "webhook")),
-        allow("sqs:SendMessage", arn_of("EventsQueue")),
+        _reading("stack"),
+        allow("sqs:GetQueueUrl sqs:SendMessage", arn_of("EventsQueue")),
         *([_waking(names)] if serverless else []),
     )
 
@@ -53,24 +53,34 @@ def controller_policy(names: Names) -> Json:
     return document(
         *_driving(names),
         _logging("ControllerLogs"),
-        allow("ssm:GetParameter", _secret(names, "github"), _secret(names, "alerts")),
+        allow("ssm:GetParameter", _secret(names, "github")),
+        allow("dynamodb:UpdateItem dynamodb:ConditionCheckItem dynamodb:Query", arn_of("Table")),
     )
 
 
 def local_policy(names: Names) -> Json:
-    return document(*_driving(names))
+    """It also serves `runyard pool logs`."""
+    return document(
+        *_driving(names),
+        allow("s3:GetObject", _bucket(names, f"/{BOOT_LOGS}*")),
+        allow("s3:ListBucket", _bucket(names)),  # with a condition, S3 would answer 403 for a missing log
+    )
 
 
 def _driving(names: Names) -> list[Json]:
     tagged = {f"aws:ResourceTag/{STACK_TAG}": names.stack}
     launch, instances = "ec2:CreateFleet ec2:RunInstances", _arn("ec2", "instance/*")
     made = [_arn("ec2", f"{kind}/*") for kind in ("volume", "network-interface", "spot-instances-request")]
-    used = [_arn("ec2", f"{kind}/*") for kind in ("subnet", "security-group")]
-    shared = [_arn("ec2", f"{kind}/*", account="") for kind in ("image", "snapshot")]
+    # Another account may own these: Amazon an image, and a network's owner a subnet.
+    used = [_arn("ec2", f"{kind}/*", "*") for kind in ("subnet", "security-group", "image", "snapshot")]
     return [
-        allow("dynamodb:GetItem dynamodb:PutItem dynamodb:DeleteItem dynamodb:Query", arn_of("Table")),
-        allow("sqs:ReceiveMessage sqs:DeleteMessage", arn_of("ReportsQueue"), arn_of("EventsQueue")),
-        allow("s3:PutObject", _objects(names, BOOT_LOGS)),
+        allow("dynamodb:GetItem dynamodb:PutItem dynamodb:DeleteItem", arn_of("Table")),
+        allow(
+            "sqs:GetQueueUrl sqs:ReceiveMessage sqs:DeleteMessage",
+            arn_of("ReportsQueue"),
+            arn_of("EventsQueue"),
+        ),
+        allow("s3:PutObject", _bucket(names, f"/{BOOT_LOGS}*")),
         # A launch must be allowed on every resource that it involves, so these two bind the third.
         allow(launch, _arn("ec2", "launch-template/*"), StringEquals=tagged),
         allow(
@@ -79,7 +89,7 @@ def _driving(names: Names) -> list[Json]:
             _arn("ec2", "fleet/*"),
             StringEquals={f"aws:RequestTag/{STACK_TAG}": names.stack},
         ),
-        allow(launch, *made, *used, *shared),
+        allow(launch, *made, *used),
         allow(
             "ec2:CreateTags",
             instances,
@@ -92,9 +102,14 @@ def _driving(names: Names) -> list[Json]:
         ),
         allow("ssm:GetParameters", _arn("ssm", f"parameter{AMAZON_LINUX}/*", account="")),
         allow("ec2:TerminateInstances ec2:GetConsoleOutput", instances, StringEquals=tagged),
-        allow("ec2:DescribeInstances ec2:DescribeSpotPriceHistory", "*"),
+        allow("ec2:DescribeInstances ec2:DescribeSubnets ec2:DescribeSpotPriceHistory", "*"),
         allow("cloudwatch:PutMetricData", "*", StringEquals={"cloudwatch:namespace": METRICS_NAMESPACE}),
     ]
+
+
+def _reading(partition: str) -> Json:
+    only: dict[str, Json] = {"ForAllValues:StringEquals": {"dynamodb:LeadingKeys": [partition]}}
+    return allow("dynamodb:GetItem", arn_of("Table"), **only)
 
 
 def _waking(names: Names) -> Json:
@@ -109,8 +124,8 @@ def _secret(names: Names, name: str) -> Json:
     return _arn("ssm", f"parameter{names.secret(name)}")
 
 
-def _objects(names: Names, prefix: str) -> Json:
-    return {"Fn::Sub": f"arn:${{AWS::Partition}}:s3:::{names.bucket(*BUCKET_PARTS)}/{prefix}*"}
+def _bucket(names: Names, objects: str = "") -> Json:
+    return {"Fn::Sub": f"arn:${{AWS::Partition}}:s3:::{names.bucket(*BUCKET_PARTS)}{objects}"}
 
 
 def _arn(service: str, resource: str, account: str = "${AWS::AccountId}") -> Json:
