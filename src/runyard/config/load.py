@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from runyard.config import machine, values
+from runyard.config.alert_table import alert_settings
 from runyard.config.errors import ConfigError
 from runyard.config.fields import Context
 from runyard.config.locate import find_config_file, read_document
@@ -103,6 +104,7 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
         agents=AgentsSettings(config.agents.listen, config.agents.address),
         aws=aws_settings(config.aws, config.pools),
         costs=Costs(**config.costs.model_dump()),
+        alerts=alert_settings(config.alerts),
     )
 
 

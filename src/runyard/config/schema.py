@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PlainValidator
 from pydantic.fields import FieldInfo
 
 from runyard.config import locate, machine, values
+from runyard.config.alert_table import AlertsTable
 from runyard.config.fields import (
     EnvName,
     EnvValue,
@@ -211,6 +212,7 @@ class ConfigFile(Table):
         default_factory=RerunsTable, description="Running a job again when its runner is lost."
     )
     costs: CostsTable = Field(default_factory=CostsTable, description="Prices, for the dashboard's bill.")
+    alerts: AlertsTable = Field(default_factory=AlertsTable, description="When to alert, and where.")
     store: StoreTable = Field(default_factory=StoreTable, description="The history of jobs and runners.")
 
 

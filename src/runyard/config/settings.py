@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from runyard.config.hours import Window
@@ -82,6 +83,33 @@ class Costs:
     hosted_macos_minute_usd: float = 0.062
 
 
+class AlertKind(StrEnum):
+    QUEUE_STUCK = "queue-stuck"
+    HOST_DOWN = "host-down"
+    DEAD_SERVICE = "dead-service"
+    DISK_LOW = "disk-low"
+    API_BUDGET = "api-budget"
+    RUNNER_RETIRING = "runner-retiring"
+    RERUN_CAP = "rerun-cap"
+    POOL_BUDGET_NEARING = "pool-budget-nearing"
+    POOL_BUDGET_REACHED = "pool-budget-reached"
+    POOL_PAUSED = "pool-paused"
+
+
+@dataclass(frozen=True, slots=True)
+class AlertSettings:
+    urls_file: Path | None = None
+    off: frozenset[AlertKind] = frozenset()
+    queue_stuck_s: float = 900
+    host_down_s: float = 300
+    dead_service_s: float = 300
+    disk_low_gb: float = 15
+    api_left_percent: float = 10
+    runner_notice_days: float = 7
+    pool_spent_percent: float = 80
+    clear_after_s: float = 300
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     file: Path | None  # None when there is no config file
@@ -94,3 +122,4 @@ class Settings:
     agents: AgentsSettings = AgentsSettings()
     aws: AwsSettings = AwsSettings()
     costs: Costs = field(default_factory=Costs)
+    alerts: AlertSettings = AlertSettings()

@@ -15,6 +15,7 @@ from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
 from runyard.store.database import Database
 from runyard.store.decisions import Source, newest_events
+from runyard.store.ended import EndedJobs
 from runyard.store.pruning import prune_batch
 from runyard.store.rollups import rolling_up
 from runyard.store.rows import (
@@ -69,6 +70,7 @@ class History:
         max_events: int = MAX_EVENTS,
         clock: Callable[[], float] = time.time,
     ) -> None:
+        self.ended = EndedJobs()
         self._clock = clock
         self._database = database
         self._max_jobs = max_jobs
@@ -93,6 +95,7 @@ class History:
             for write, rows in parts:
                 for some in batches(rows):
                     write(connection, difference, some)
+        self.ended.add(difference.ended_waits_s.values())
 
     def add_fetched(self, run: Run, finished: Sequence[Job], whole: bool) -> None:
         """GitHub's word on a run's jobs. Their hosts and failures stay as they are. Raises `Unwritable`."""

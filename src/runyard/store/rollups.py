@@ -41,14 +41,19 @@ def rolling_up(connection: Connection, now: float) -> Iterator[Difference]:
     yield difference
     changes = {cell: tally for cell, tally in difference.cells.items() if any(tally)}
     stored = _stored(connection, changes)
-    added, changed, emptied = [], [], []
+    added: list[Values] = []
+    changed: list[Values] = []
+    emptied: list[Values] = []
     for cell, change in changes.items():
         tally = stored.get(cell, NOTHING).plus(change)
         # Only a clock that went back can take from a block that has already been pruned.
         is_sound = any(tally) and min(tally) >= 0
         if cell in stored:
             key = {f"its_{name}": value for name, value in zip(_KEY, cell, strict=True)}
-            (changed if is_sound else emptied).append(key | _values(tally) if is_sound else key)
+            if is_sound:
+                changed.append(key | _values(tally))
+            else:
+                emptied.append(key)
         elif is_sound:
             added.append(dict(zip(_KEY, cell, strict=True)) | _values(tally))
     for statement, rows in ((rollups.insert(), added), (_UPDATE, changed), (_DELETE, emptied)):
@@ -153,7 +158,7 @@ def _stored(connection: Connection, cells: Collection[Cell]) -> dict[Cell, Tally
         for some in batches(wanted):
             among: Values = {name: list({cell[at] for cell in some}) for at, name in enumerate(_KEY)}
             for row in connection.execute(_AMONG, among | {"dimension": dimension}).all():
-                if (cell := (dimension, *row[:3])) in cells:
+                if (cell := (dimension, row[0], row[1], row[2])) in cells:
                     stored[cell] = _tally(row[3:])
     return stored
 

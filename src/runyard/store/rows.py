@@ -1,6 +1,6 @@
 """History's entries as rows, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
@@ -79,7 +79,7 @@ def event_values(entry: Decision | RunnerEvent) -> Values:
     }
 
 
-def event(row: Row[Any], kind: type[T]) -> T:
+def event(row: Row[Any], kind: Callable[..., T]) -> T:
     values = (row.at, row.what, Reason(row.reason), row.runner, row.host, row.scope, row.job_id, row.detail)
     return kind(*values)
 

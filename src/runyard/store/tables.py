@@ -294,11 +294,11 @@ alerts = Table(
     "alerts",
     metadata,
     Column("seq", _Serial, primary_key=True),
-    Column("key", ExactText, nullable=False),
-    Column("opened_at", Double, nullable=False),
+    Column("id", Text, nullable=False),
     Column("closed_at", Double),
     Column("is_current", Boolean, nullable=False),  # open, or with news still to send
     Column("body", Text, nullable=False),  # JSON
-    Index("alerts_by_key", "key", "opened_at", unique=True),
+    Index("alerts_by_id", "id", unique=True),
+    Index("alerts_by_closed_at", "closed_at"),
     Index("current_alerts", "is_current"),
 )

@@ -127,6 +127,8 @@ class Difference:
 
     def __init__(self, now: float) -> None:
         self.cells: dict[Cell, Tally] = {}
+        self.ended_waits_s: dict[int, float] = {}  # by id, of the jobs that had not ended before
+        self._had_ended: set[int] = set()
         self._kept_from = {
             dimension: [(grain.span_s, now - grain.kept_s) for grain in grains]
             for dimension, grains in GRAINS.items()
@@ -145,6 +147,10 @@ class Difference:
         self._at(Dimension.QUEUE, "", queued_at, waited)
         if completed_at is None:
             return
+        if sign < 0 and job["id"] not in self.ended_waits_s:
+            self._had_ended.add(job["id"])
+        elif job["id"] not in self._had_ended:
+            self.ended_waits_s[job["id"]] = wait_ms / 1000
         tally = finished_tally(job) if sign > 0 else finished_tally(job).negated()
         place = _name(place_of(job["host"], job["pool"]))
         self._at(Dimension.TOTAL, "", queued_at, tally)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from runyard.core.hosts import Pressure
-from runyard.core.reasons import Reason
+from runyard.insight.alerts_rules import NOT_OURS
 from runyard.insight.analytics.periods import Period, spread
 from runyard.insight.state import HostView, State
 from runyard.store import rollups
@@ -11,8 +11,6 @@ from runyard.store.blocks import overlaps
 from runyard.store.database import Database
 from runyard.store.samples import Sample, sampled_by_start
 from runyard.store.tallies import LONGEST_WAIT_S, NOTHING, place_of
-
-NOT_OURS = (Reason.GITHUB_HOSTED, Reason.CONCURRENCY_BLOCK)  # waits that no capacity of ours would shorten
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,13 +35,13 @@ def upgrade() -> None:
     op.create_table(
         "alerts",
         Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-        Column("key", Text, nullable=False),
-        Column("opened_at", Double, nullable=False),
+        Column("id", Text, nullable=False),
         Column("closed_at", Double),
         Column("is_current", Boolean, nullable=False),
         Column("body", Text, nullable=False),
     )
-    op.create_index("alerts_by_key", "alerts", ["key", "opened_at"], unique=True)
+    op.create_index("alerts_by_id", "alerts", ["id"], unique=True)
+    op.create_index("alerts_by_closed_at", "alerts", ["closed_at"])
     op.create_index("current_alerts", "alerts", ["is_current"])
 
 
