@@ -11,9 +11,32 @@ from random import Random
 from runyard.replay.trace import TraceJob
 
 REPOS = ("acme/app", "acme/api", "acme/site")
+STANDING_REPO = "acme/tools"  # served by standing runners, in the endless demo
 LANE_LABEL = "browser"
+STUDIO, STANDBY, POOL = "studio", "mini", "burst"
 _PIPELINE = (("lint", 0.4), ("test", 1.2), ("build", 0.9), ("e2e", 1.5))  # each job's usual seconds
 _PUSHES_IN_A_BATCH = 3
+
+# For the lint to read. The jobs that are played do not come from it.
+WORKFLOW_FILE = """\
+name: ci
+on: [push, pull_request]
+jobs:
+  test:
+    runs-on: self-hosted
+    timeout-minutes: 30
+    steps:
+      - run: make test
+  e2e:
+    runs-on: [self-hosted, browser]
+    steps:
+      - run: make e2e
+  train:
+    runs-on: [self-hosted, gpu]
+    timeout-minutes: 60
+    steps:
+      - run: make train
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,21 +59,24 @@ class Work:
 
 
 def generated(once: bool) -> Work:
-    total = _PUSHES_IN_A_BATCH * len(_PIPELINE) if once else None
-    # The endless demo is slower, so that the eye can follow it.
-    return Work(REPOS, itertools.islice(_pushes(Random(0), pace=1 if once else 4), total), total)
+    if once:
+        total = _PUSHES_IN_A_BATCH * len(_PIPELINE)
+        return Work(REPOS, itertools.islice(_pushes(Random(0), REPOS, pace=1.5), total), total)
+    # Slower, so that the eye can follow it.
+    repos = (*REPOS, STANDING_REPO)
+    return Work(repos, _pushes(Random(0), repos, pace=9), None)
 
 
-def _pushes(random: Random, pace: float) -> Iterator[Arrival]:
+def _pushes(random: Random, repos: tuple[str, ...], pace: float) -> Iterator[Arrival]:
     after_s = 0.0
     for run in itertools.count():
+        repo = repos[run % len(repos)]
         for name, usual_s in _PIPELINE:
-            labels = ("self-hosted", LANE_LABEL) if name == "e2e" else ("self-hosted",)
+            in_lane = name == "e2e" and repo != STANDING_REPO
+            labels = ("self-hosted", LANE_LABEL) if in_lane else ("self-hosted",)
             duration_s = usual_s * pace * random.uniform(0.7, 1.3)
-            yield Arrival(
-                after_s, REPOS[run % len(REPOS)], "ci", run, len(_PIPELINE), name, labels, duration_s
-            )
-        after_s += pace * (7 if (run + 1) % _PUSHES_IN_A_BATCH == 0 else 0.5)
+            yield Arrival(after_s, repo, "ci", run, len(_PIPELINE), name, labels, duration_s)
+        after_s += pace * (6 if (run + 1) % len(repos) == 0 else 0.2)
 
 
 def recorded(jobs: list[TraceJob], day: date | None, speed: float) -> Work:

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -10,7 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from runyard.app import demo_work
-from runyard.app.demo import Demo, Summary, stage_demo
+from runyard.app.demo import Demo, Summary
+from runyard.app.demo_stage import Cast, stage_demo
 from runyard.app.errors import CannotStart
 from runyard.app.tasks import Interrupts, in_background
 from runyard.cli.status import status_lines
@@ -19,9 +21,11 @@ from runyard.config.load import load_settings
 from runyard.host.programs import is_runner
 from runyard.insight.log import start_log
 from runyard.replay.trace import TraceError, read_trace
+from runyard.web.gate import Gate
 from runyard.web.server import serve
 
 REDRAW_EVERY_S = 0.2
+GENERATED = " The week of history before its start is generated."
 GENERATED_PATIENCE_S = 10.0
 TRACE_PATIENCE_S = 90.0  # a fast trace can use up GitHub's registrations for the minute
 
@@ -78,11 +82,14 @@ def _work(choices: Choices) -> demo_work.Work:
 async def _demo(choices: Choices, work: demo_work.Work, runner_dir: Path | None) -> Summary:
     interrupts = Interrupts()
     slots = choices.slots or (12 if choices.trace else 3)
-    async with stage_demo(work, slots, runner_dir) as demo, serve(demo.daemon):
+    cast = Cast.ONE_HOST if choices.slots or choices.trace else Cast.WITH_POOL if choices.once else Cast.FLEET
+    notice = f"This is a demo, on stand-ins for GitHub and EC2.{GENERATED * (cast is Cast.FLEET)}"
+    async with stage_demo(work, cast, slots, runner_dir) as demo, serve(demo.daemon, notice):
         if not choices.as_json:
-            say(*_welcome(demo))
+            say(*_welcome(demo, choices.once))
         shows = [] if choices.as_json else [_draw(demo) if sys.stdout.isatty() else _narrate(demo)]
         patience_s = TRACE_PATIENCE_S if choices.trace else GENERATED_PATIENCE_S
+        patience_s = patience_s if work.total else math.inf  # its hosts may be drained for any time
         try:
             async with in_background(*shows):
                 await interrupts.unless_interrupted(demo.play(patience_s))
@@ -91,12 +98,15 @@ async def _demo(choices: Choices, work: demo_work.Work, runner_dir: Path | None)
         return demo.summary()
 
 
-def _welcome(demo: Demo) -> list[str]:
+def _welcome(demo: Demo, once: bool) -> list[str]:
     total, repos = demo.work.total, counted(len(demo.work.repos), "repo")
+    daemon = demo.daemon
+    dashboard = [] if once else [f"Dashboard (the link works once): {daemon.url}{Gate(daemon).new_link()}"]
     return [
-        f"runyard's real controller and agent, against a stand-in GitHub, with {demo.runner}.",
+        f"runyard's real controller and agents, against a stand-in GitHub, with {demo.runner}.",
         f"{counted(total, 'job')} from {repos}." if total else f"Jobs from {repos}, until Ctrl-C.",
-        f"In another terminal: runyard why --config {demo.daemon.settings.file}",
+        *dashboard,
+        f"In another terminal: runyard {'why' if once else 'dashboard'} --config {daemon.settings.file}",
         "",
     ]
 
@@ -138,5 +148,8 @@ def _summary_lines(summary: Document) -> Iterator[str]:
     yield f"  Most at once:  {summary['most_at_once']}, on {counted(summary['slots'], 'slot')}"
     if summary["wait_p50_s"] is not None:
         yield f"  Wait:          median {summary['wait_p50_s']:.1f} s, longest {summary['wait_max_s']:.1f} s"
+    if launched := summary["instances_launched"]:
+        instances = counted(launched, "stand-in instance")
+        yield f"  EC2 pool:      {instances} took the overflow; {summary['instances_left']} still running"
     yield f"  API calls:     {summary['counted_calls']} counted"
     yield f"  Left behind:   {counted(summary['registrations_left'], 'registration')}"

@@ -1,9 +1,11 @@
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 
 import uvicorn
 
+from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
 from runyard.web.api import build_app
 
@@ -23,10 +25,15 @@ class _Server(uvicorn.Server):
         await self.stop.wait()
 
 
+def serve(daemon: Daemon, notice: str = "") -> AbstractAsyncContextManager[None]:
+    return serve_on(daemon.listener, daemon, notice)
+
+
 @asynccontextmanager
-async def serve(daemon: Daemon) -> AsyncIterator[None]:
+async def serve_on(listener: socket.socket, access: FleetAccess, notice: str = "") -> AsyncIterator[None]:
+    app = build_app(access, notice)
     config = uvicorn.Config(
-        build_app(daemon),
+        app,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -37,9 +44,10 @@ async def serve(daemon: Daemon) -> AsyncIterator[None]:
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([daemon.listener]))
+    serving = asyncio.create_task(server.serve([listener]))
     try:
         yield
     finally:
+        await app.state.close()
         server.stop.set()
         await serving

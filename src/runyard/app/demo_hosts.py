@@ -1,0 +1,123 @@
+"""A demo's other machines: real agents in this process, and a stand-in EC2 made of such agents."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import assert_never
+
+from runyard.app.daemon import Daemon
+from runyard.app.machine import Machine
+from runyard.app.tasks import in_background
+from runyard.config.settings import Settings
+from runyard.core.cloud import (
+    CloudCall,
+    CloudFact,
+    EndInstance,
+    InstanceEnded,
+    InstancesListed,
+    InstancesStarted,
+    ListInstances,
+    Rented,
+    StartInstances,
+)
+from runyard.core.hosts import HostSpec
+from runyard.host.account import job_account
+from runyard.host.hook.site import HookSite
+from runyard.host.standing.roll import Enrolled, Roll
+from runyard.sandbox import standin
+from runyard.sandbox.control import Sandbox
+
+INSTANCE_TYPE = "stand-in"
+
+
+def settings_of(own: Settings, spec: HostSpec) -> Settings:
+    """Those of another machine, which is like the controller's but for `spec`."""
+    folder = own.state_dir.with_name(spec.name)
+    return replace(own, file=None, state_dir=folder, host=replace(own.host, spec=spec))
+
+
+@asynccontextmanager
+async def joined(daemon: Daemon, settings: Settings) -> AsyncIterator[None]:
+    controller, name = daemon.controller, settings.host.spec.name
+    settings.state_dir.mkdir(exist_ok=True)
+    machine = Machine(settings, controller.report)
+    controller.connect(name, machine.agent.want)
+    machine.agent.hear(True)
+    try:
+        async with in_background(machine.run()):
+            yield
+    finally:
+        controller.disconnect(name)
+
+
+def install_standing(sandbox: Sandbox, settings: Settings, repo: str) -> None:
+    """A hooked runner that has been adopted, and that its agent starts."""
+    name = f"{settings.host.spec.name}-{repo.partition('/')[2]}"
+    folder = standin.install(settings.state_dir.with_name(name)).resolve()
+    runner = sandbox.add_standing_runner(repo, name, sorted(settings.host.spec.base_labels))
+    for filename, text in runner.files.items():
+        Path(folder, filename).write_text(text, encoding="utf-8")
+    settings.state_dir.mkdir(exist_ok=True)
+    site = HookSite(settings.state_dir, job_account(settings.host.run_as))
+    site.publish(settings.host, settings.file)
+    site.install(folder)
+    Roll(settings.state_dir).add(Enrolled(folder, repo, name, runner.id, os.geteuid(), adopted=True))
+
+
+@dataclass(slots=True)
+class _Instance:
+    rented: Rented
+    life: asyncio.Task[None]
+
+
+class StandInCloud:
+    def __init__(self, daemon: Daemon, boot_s: float) -> None:
+        self.instances: dict[str, _Instance] = {}  # the ended too
+        self._daemon = daemon
+        self._boot_s = boot_s
+        self._started: dict[str, tuple[Rented, ...]] = {}  # by token
+
+    @property
+    def running(self) -> list[str]:
+        return [name for name, each in self.instances.items() if not each.rented.ended]
+
+    async def perform(self, call: CloudCall) -> CloudFact:
+        match call:
+            case StartInstances():
+                if call.token not in self._started:
+                    self._started[call.token] = tuple(self._launch(call) for _ in range(call.count))
+                return InstancesStarted(call, self._started[call.token])
+            case EndInstance():
+                await self._end(call.instance_id)
+                return InstanceEnded(call)
+            case ListInstances():
+                return InstancesListed(call, tuple(each.rented for each in self.instances.values()))
+            case _:
+                assert_never(call)
+
+    async def aclose(self) -> None:
+        for name in self.running:
+            await self._end(name)
+
+    def _launch(self, call: StartInstances) -> Rented:
+        rented = Rented(f"i-{secrets.token_hex(4)}", call.pool, time.time(), call.spot, INSTANCE_TYPE)
+        self.instances[rented.id] = _Instance(rented, asyncio.create_task(self._live(rented)))
+        return rented
+
+    async def _live(self, rented: Rented) -> None:
+        settings = self._daemon.settings
+        spec = self._daemon.controller.fleet.pools[rented.pool].spec.host_spec(rented.id)
+        await asyncio.sleep(self._boot_s)
+        async with joined(self._daemon, settings_of(settings, spec)):
+            await asyncio.Future()
+
+    async def _end(self, name: str) -> None:
+        instance = self.instances[name]
+        instance.rented = replace(instance.rented, ended=True)
+        instance.life.cancel()
+        await asyncio.wait([instance.life])

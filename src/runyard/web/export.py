@@ -1,0 +1,75 @@
+"""Reports as CSV, in which no cell is a formula to a spreadsheet."""
+
+import asyncio
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic_core import to_jsonable_python
+
+from runyard.app.access import FleetAccess
+from runyard.insight.analytics.decisions import Only, Topic
+from runyard.insight.analytics.times import By, Order
+from runyard.store.blocks import DAY_S
+from runyard.web.analytics import Analytics, PeriodS
+
+MOST_ROWS = 10_000
+_STARTS_A_FORMULA = tuple("=+-@\N{FULLWIDTH EQUALS SIGN}")
+
+
+class Csv(Response):
+    media_type = "text/csv"
+
+
+def export_router(access: FleetAccess) -> APIRouter:
+    router, reports = APIRouter(prefix="/export", default_response_class=Csv), Analytics(access)
+
+    @router.get("/times.csv")
+    async def times(period_s: PeriodS = DAY_S, by: By = By.REPO, order: Order = Order.JOBS) -> Csv:
+        return await _csv("times", (await reports.times(period_s, by, order, MOST_ROWS)).groups)
+
+    @router.get("/bill.csv")
+    async def bill(period_s: PeriodS = DAY_S) -> Csv:
+        return await _csv("bill", (await reports.bill(period_s)).lines)
+
+    @router.get("/decisions.csv")
+    async def decisions(
+        period_s: PeriodS = DAY_S, topic: Topic | None = None, only: Only | None = None
+    ) -> Csv:
+        """The newest 10,000."""
+        log = await reports.decisions(period_s, (topic,) if topic else (), only, None, MOST_ROWS)
+        return await _csv("decisions", log.decisions)
+
+    return router
+
+
+async def _csv(name: str, records: Sequence[object]) -> Csv:
+    text = await asyncio.to_thread(_written, records)
+    return Csv(text, headers={"content-disposition": f'attachment; filename="runyard-{name}.csv"'})
+
+
+def _written(records: Sequence[object]) -> str:
+    rows = [dict(_cells(to_jsonable_python(record))) for record in records]
+    out = io.StringIO()
+    # Every text is quoted, as a spreadsheet that splits on semicolons would find a new cell inside it.
+    writer = csv.DictWriter(
+        out, list({key: None for row in rows for key in row}), quoting=csv.QUOTE_NONNUMERIC
+    )
+    writer.writeheader()
+    writer.writerows(rows)
+    return out.getvalue()
+
+
+def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _cells(value, f"{prefix}{name}_")
+        elif name == "at":
+            yield name, datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
+        elif isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA):
+            yield prefix + name, f"'{value}"
+        elif value is not None:
+            yield prefix + name, value

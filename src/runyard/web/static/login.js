@@ -1,0 +1,3 @@
+const { proof } = document.querySelector("[data-proof]").dataset;
+localStorage.proof = proof;
+location.replace("/");
