@@ -58,7 +58,11 @@ def test_each_bake_starts_from_the_base_and_leaves_only_an_image(rig, aws):
     assert not tags & {STACK_TAG, FLEET_TAG}
     assert "2.330.0" in launch["UserData"]
     assert sum(key in launch["UserData"] for key in rig.objects()) == 2
-    subprocess.run(["bash", "-n"], input=launch["UserData"].encode(), check=True)
+    # The script's last word must be the one that the builder has redefined. Here it can reach no program.
+    lines = launch["UserData"].strip().splitlines()
+    ending = "\n".join(("PATH=/nowhere", 'shutdown() { echo "$@"; }; sync() { :; }', lines[1], lines[-1]))
+    assert (lines[1].startswith("poweroff()"), lines[-1]) == (True, "poweroff")
+    assert subprocess.check_output(["bash", "-c", ending], text=True) == f"--poweroff +60\n{AT_REST}\n"
 
     assert rig.run("deploy", "--yes").code == 0
     assert ours() == {second}

@@ -22,7 +22,7 @@ INSTANCE_PYTHON = "3.11"
 INSTANCE_MODULES = ("runyard.app.instance", "runyard.app.instance_watch")
 MOST_ZIPPED_MB, MOST_UNZIPPED_MB = 50, 250  # Lambda's limits
 _MACHINES = {"x64": "x86_64", "arm64": "aarch64"}
-_QUICKLY = 3
+COMPRESSION_LEVEL = 3
 
 
 def lambda_zip(platform: Platform = LAMBDA) -> bytes:
@@ -51,7 +51,7 @@ def instance_bundle(arch: str) -> bytes:
             entry = tarfile.TarInfo(f"wheels/{library.info.removesuffix('.dist-info')}-{library.tag}.whl")
             entry.size = len(wheel)
             archive.addfile(entry, io.BytesIO(wheel))
-    return gzip.compress(buffer.getvalue(), _QUICKLY, mtime=0)
+    return gzip.compress(buffer.getvalue(), COMPRESSION_LEVEL, mtime=0)
 
 
 def _runyard() -> Library:
@@ -102,5 +102,5 @@ def _zipped(files: Mapping[str, bytes], method: int) -> bytes:
         for name, content in sorted(files.items()):
             entry = zipfile.ZipInfo(name)  # dated 1980
             entry.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
-            archive.writestr(entry, content, method, _QUICKLY)
+            archive.writestr(entry, content, method, COMPRESSION_LEVEL)
     return buffer.getvalue()

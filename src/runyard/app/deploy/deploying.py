@@ -142,6 +142,8 @@ def _show(account: Account, aws: AwsSettings, kind: str, plan: _Plan, tell: Tell
     stack = find_stack(account)
     before = stack.outputs.get("Controller", kind) if stack else kind
     tell(f"Controller: {kind}" + ("" if before == kind else f", in place of {before}"))
+    if aws.serverless:
+        tell("A Lambda serves the pools alone, and none of your own machines.")
     tell(f"\nThe most that a month can cost: ${plan.most_monthly_usd:,.2f}")
     for charge in plan.charges:
         tell(f"{f'${charge.usd:,.2f}':>12}  {charge.what}")
@@ -159,7 +161,8 @@ def _package(aws: AwsSettings, plan: _Plan) -> None:
 def _deployment(stack: Stack, plan: _Plan, serverless: bool, config: str) -> Deployment:
     return Deployment(
         serverless,
-        metadata.version("runyard"),
+        # With the code's digest, since a Lambda at work hands over early only if this record changes.
+        f"{metadata.version('runyard')}+{plan.parameters[LAMBDA_DIGEST][:12]}",
         stack.outputs["InstanceRoleId"],
         {name: network.subnets for name, network in plan.networks.items()},
         stack.outputs["WebhookUrl"],

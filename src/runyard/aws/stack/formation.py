@@ -95,8 +95,9 @@ def _failure(account: Account, stack: Stack, retry: str) -> AwsError:
     causes = [
         f"  {event['LogicalResourceId']} ({event['ResourceType']}): {reason}"
         for event in _latest_events(account, stack)
-        if event["ResourceStatus"].endswith("_FAILED")
-        and not (reason := event.get("ResourceStatusReason", "")).endswith("cancelled")
+        if event["ResourceStatus"].endswith(("_FAILED", "ROLLBACK_IN_PROGRESS"))
+        and (reason := event.get("ResourceStatusReason"))
+        and not reason.endswith("cancelled")
     ]
     heading = f"The stack {account.names.stack} failed ({stack.status}):"
     return AwsError("\n".join((heading, *reversed(causes), f"Put that right, then {retry} again.")))

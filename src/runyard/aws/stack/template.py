@@ -5,6 +5,7 @@ from runyard.aws.stack import policies, uploads
 from runyard.aws.stack.policies import AMAZON_LINUX, BUCKET_PARTS, Json, allow, arn_of, document
 from runyard.aws.stack.tags import as_tags
 from runyard.aws.user_data import Boot, user_data
+from runyard.config.errors import ConfigError
 from runyard.config.settings import AwsSettings, PoolSettings
 
 HANDLERS = "runyard.app.serverless.handlers"
@@ -16,7 +17,9 @@ _AMAZON_ROOT = "/dev/xvda"
 
 
 def template(aws: AwsSettings) -> Json:
-    """Raises `ConfigError` for a setup script that it cannot use."""
+    """Raises `ConfigError` for what no stack can be made of."""
+    if len(aws.stack) < 3:
+        raise ConfigError(None, [("aws.stack", "must have at least 3 characters, since it names a table")])
     names = Names(aws.stack)
     resources = _mail(names) | _instance_role(names) | _webhook(names, aws.serverless)
     resources |= _controller(names) if aws.serverless else _local_controller(names)

@@ -45,6 +45,8 @@ def setup_script(pool: PoolSettings) -> Upload | None:
             problem = f"is over {MOST_SCRIPT_KB} KB; have it download what is large"
         elif b"\0" in content or content.startswith((b"\xff\xfe", b"\xfe\xff")):
             problem = "is not plain text; save it as UTF-8"
+        elif b"\r" in content and b"\n" not in content:  # a shell would take it all for one comment
+            problem = "ends its lines with CR alone; save it with LF"
         else:
             return Upload.of(SETUP_SCRIPT, content)
     raise ConfigError(None, [(f"pools.{pool.spec.name}.setup_script", f"{path} {problem}")])
