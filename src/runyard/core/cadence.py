@@ -97,5 +97,6 @@ def _ours(fleet: Fleet, demand: Demand) -> bool:
     job = demand.job
     return demand.in_queue and (
         any(job.labels <= host.spec.labels for host in fleet.tiers)
+        or any(job.labels <= pool.spec.labels for pool in fleet.pools.values())
         or any(runner.host and runner.fits(job.labels) for runner in fleet.standing_for(job.repo))
     )

@@ -267,11 +267,11 @@ class Host:
     @property
     def work(self) -> int:
         """Its `jobs`, less those that GitHub keeps failing to hand over, which are not worth an instance."""
-        struck = (
-            runner.took_job_at is None and runner.demand is not None and runner.demand.strikes >= STRIKES
-            for runner in self.runners.values()
-        )
-        return self.jobs - sum(struck)
+        work = self.jobs
+        for runner in self.runners.values():
+            if runner.took_job_at is None and runner.demand and runner.demand.strikes >= STRIKES:
+                work -= 1
+        return work
 
     @property
     def up(self) -> bool:

@@ -75,10 +75,18 @@ class Draft:
 
     def opens_at(self, kind: type[Call], scope: str, priority: Priority) -> float:
         """When this call may be made; `now` if at once."""
-        fleet, budget = self.fleet, self.fleet.budget(scope)
+        at, troubles = self._opens_at(self.fleet.budget(scope), kind, priority), self.fleet.troubles
+        return max(at, trouble.retry_at) if troubles and (trouble := troubles.get((scope, kind))) else at
+
+    def any_opens_at(self, kind: type[Call], priority: Priority) -> float:
+        """No scope's comes sooner."""
+        budgets = self.fleet.budgets
+        used = [each for owner, each in budgets.items() if owner] or [budgets[""]]
+        return min(self._opens_at(budget, kind, priority) for budget in used)
+
+    def _opens_at(self, budget: Budget, kind: type[Call], priority: Priority) -> float:
+        fleet = self.fleet
         at = budget.opens_at(kind, priority, self._planned.get((budget, kind), 0), fleet.writes_out, self.now)
-        if fleet.troubles and (trouble := fleet.troubles.get((scope, kind))):
-            at = max(at, trouble.retry_at)
         if (kind is Register or kind is Deregister) and fleet.writes_out + self._writes >= MOST_WRITES_OUT:
             at = max(at, self.now + 0.05)
         return at

@@ -36,9 +36,21 @@ def match_jobs(draft: Draft) -> None:
     # GitHub gives an online standing runner a job whatever we plan, so those take their slots first.
     if fleet.ready:
         take_turns(draft, partial(_online_runners, draft))
+    if not fleet.spare and _is_throttled(draft):
+        return
     roomy = [host for host in reversed(fleet.tiers) if host.closed is None and _may_have_room(draft, host)]
     if roomy or fleet.spare:
-        take_turns(draft, partial(_slots, draft, roomy, {}))
+        take_turns(draft, partial(_slots, draft, roomy, {}), partial(_is_throttled, draft))
+
+
+def _is_throttled(draft: Draft) -> bool:
+    """No runner can be had for any scope, bar a spare one. A large burst spends most of its time so."""
+    if draft.fleet.standing:  # a parked runner needs no call
+        return False
+    opens_at = draft.any_opens_at(Register, Priority.RUNNERS)
+    if opens_at > draft.now:
+        draft.wake(_MATCH, opens_at)
+    return opens_at > draft.now
 
 
 def _online_runners(draft: Draft, kind: Kind) -> Serve:

@@ -9,13 +9,19 @@ from runyard.core.planner.draft import Draft
 Serve = Callable[[Demand], bool]
 
 
-def take_turns(draft: Draft, server_for: Callable[[Kind], Serve | None]) -> None:
-    """Offer queued jobs in turn. What cannot serve a job cannot serve those of its kind behind it."""
+def take_turns(
+    draft: Draft, server_for: Callable[[Kind], Serve | None], is_spent: Callable[[], bool] = lambda: False
+) -> None:
+    """Offer queued jobs in turn. What cannot serve a job cannot serve those of its kind behind it.
+
+    Once `is_spent`, only a scope that has a spare runner can be served.
+    """
     fleet, policy = draft.fleet, draft.policy
+    spent = is_spent()
     heads = [
         (-policy.terms(*kind).priority, draft.load(kind[0]), queue[0], 0, kind)
         for kind, queue in fleet.queues.items()
-        if fleet.serves(kind[0])
+        if (not spent or policy.scope_of(kind[0]) in fleet.spare) and fleet.serves(kind[0])
     ]
     heapq.heapify(heads)
     servers: dict[Kind, Serve | None] = {}
@@ -32,3 +38,5 @@ def take_turns(draft: Draft, server_for: Callable[[Kind], Serve | None]) -> None
             heapq.heapreplace(heads, (rank, draft.load(kind[0]), queue[index + 1], index + 1, kind))
         else:
             heapq.heappop(heads)
+            if not served and not spent and (spent := is_spent()):
+                heads = sorted(head for head in heads if policy.scope_of(head[4][0]) in fleet.spare)

@@ -60,7 +60,7 @@ def start_warm_runners(draft: Draft) -> None:
     idle = [runner for runner in host.jobless.values() if runner.name not in draft.settled]
     slots = caps_for(draft, host, frozenset())[admission.HOST]
     room = min(slots - draft.used(host)[admission.HOST], MOST_WARM_RUNNERS - len(idle))
-    if room <= 0:
+    if room <= 0 or draft.any_opens_at(Register, Priority.SPARE) > now:
         return
 
     # Job kinds that differ only in the labels that every runner carries share their runners.
@@ -75,14 +75,13 @@ def start_warm_runners(draft: Draft) -> None:
         if (runner.scope, runner.labels) in have:
             have[runner.scope, runner.labels] += 1
 
-    while room > 0 and recent:
-        kind = max(recent, key=lambda kind: recent[kind] / (have[kind] + 1) ** 2)
-        if recent[kind] < JOBS_PER_WARM_RUNNER * (have[kind] + 1) ** 2:
-            return
-        scope, labels = kind
-        if draft.opens_at(Register, scope, Priority.SPARE) > now:
-            del recent[kind]
-            continue
-        draft.launch(host, scope, labels, frozenset(), None)
-        have[kind] += 1
-        room -= 1
+    claims = [
+        (jobs / number**2, kind)
+        for kind, jobs in recent.items()
+        for number in range(have[kind] + 1, have[kind] + room + 1)
+        if jobs >= JOBS_PER_WARM_RUNNER * number**2
+    ]
+    for _, (scope, labels) in sorted(claims, key=lambda claim: -claim[0]):
+        if room > 0 and draft.opens_at(Register, scope, Priority.SPARE) <= now:
+            draft.launch(host, scope, labels, frozenset(), None)
+            room -= 1
