@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from runyard.app.errors import CannotStart
 from runyard.app.pools_post import Post
 from runyard.app.tasks import in_background
-from runyard.aws.account import AWS_ERRORS, Account, AwsError
+from runyard.aws.account import STACK_ERRORS, Account, AwsError
 from runyard.aws.aftermath import Aftermath
 from runyard.aws.claim import CLAIM_LASTS_S, claim_stack
 from runyard.aws.deployment import Deployment, load_deployment
@@ -68,7 +68,7 @@ class Pools:
     async def _look(self) -> None:
         try:
             deployment = await aside(self._claim)
-        except (AwsError, *AWS_ERRORS) as error:
+        except STACK_ERRORS as error:
             is_missing = isinstance(error, AwsError) and error.__cause__ is None
             self._problem = Problem(Reason.CLOUD_REFUSED if is_missing else Reason.CLOUD_ERROR, str(error))
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import assert_never
 
 import structlog
@@ -12,7 +12,7 @@ from runyard.app.tasks import in_background
 from runyard.aws.account import AWS_ERRORS, Account
 from runyard.aws.letters import EVENT, Reclaim, Request, Webhook
 from runyard.aws.mailbox import Mailbox
-from runyard.aws.queues import Message, Queue
+from runyard.aws.queues import HIDDEN_FOR_S, Message, Queue
 from runyard.aws.threads import aside
 from runyard.controller.loop import Controller
 from runyard.core.cloud import ReclaimWarned
@@ -89,8 +89,9 @@ class Post:
             except Exception:  # else it would come again, and again
                 log.exception("message dropped", queue=queue.name)
         if messages:
-            await self._controller.recorded()
-            await aside(queue.delete, messages)
+            with suppress(TimeoutError):  # by then they are back in the queue, for whoever leads
+                await asyncio.wait_for(self._controller.recorded(), HIDDEN_FOR_S)
+                await aside(queue.delete, messages)
 
     def _take_event(self, message: Message) -> None:
         try:

@@ -29,6 +29,9 @@ class AwsError(Exception):
     """Its text is for the user, and names the fix."""
 
 
+STACK_ERRORS: tuple[type[Exception], ...] = (AwsError, *AWS_ERRORS)
+
+
 class Account:
     """One stack, in the account that the usual credentials lead to. Threads may share its clients."""
 

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any
 
 from runyard.app.serverless.roster import read_roster
-from runyard.aws.account import AWS_ERRORS, Account, AwsError
+from runyard.aws.account import AWS_ERRORS, STACK_ERRORS, Account
 from runyard.aws.deployment import load_deployment
 from runyard.aws.lease import lease_holder, wake_controller
 from runyard.aws.queues import Queue
@@ -42,7 +42,7 @@ class Doorbell:
     def ring(self, request: Mapping[str, Any]) -> Answer:
         try:
             status, says = self._answer(request)
-        except (AwsError, *AWS_ERRORS) as error:
+        except STACK_ERRORS as error:
             _log("delivery lost", evidence=str(error))
             return HTTPStatus.SERVICE_UNAVAILABLE, "It could not be stored. The next sweep will find the job."
         _log("delivery", status=status, says=says)

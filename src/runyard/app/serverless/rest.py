@@ -44,7 +44,7 @@ def is_between_launches(fleet: Fleet) -> bool:
 def _is_wanted(fleet: Fleet, pool: Pool) -> bool:
     """A job can wait a day for a pool that may not launch, and the sweeps will see when it may."""
     now = fleet.now
-    if not pool.spec.max or pool.dormant or now < pool.paused_until or pool.is_over_budget(now):
+    if not pool.spec.max or now < pool.paused_until or pool.is_over_budget(now):
         return False
     return pool.least(now) > 0 or any(
         job.status is JobStatus.QUEUED

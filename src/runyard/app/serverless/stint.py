@@ -22,7 +22,7 @@ from runyard.app.serverless.roster import (
     write_roster,
 )
 from runyard.app.tasks import in_background
-from runyard.aws.account import AWS_ERRORS, Account, AwsError
+from runyard.aws.account import AWS_ERRORS, STACK_ERRORS, Account
 from runyard.aws.aftermath import Aftermath
 from runyard.aws.deployment import Deployment, load_deployment
 from runyard.aws.ec2 import Ec2
@@ -169,7 +169,7 @@ class Stint:
         """After a deploy it asks for relief early, since only a new invocation has the new code."""
         while True:
             await asyncio.sleep(LOOK_FOR_DEPLOY_EVERY_S)
-            with suppress(AwsError, *AWS_ERRORS):
+            with suppress(*STACK_ERRORS):
                 deployment = await aside(load_deployment, self._account)
                 if not deployment.serverless:
                     self._told_to_stop = Ending.NOT_OURS
