@@ -148,7 +148,7 @@ def test_a_batch_refused_by_a_full_disk_is_stored_once_when_tried_again(history,
 
 def test_old_rows_are_pruned_a_batch_at_a_time(history):
     history.append(work([ID], DAY_S) + work(range(2 * PRUNE_BATCH_ROWS + 1), DAY_S - 1))
-    assert prune_all(history, now=2 * DAY_S) == 3
+    assert prune_all(history, now=2 * DAY_S) == 5
     assert [record.job.id for record in history.recent_jobs(10)] == [ID]
     assert (len(history.story(ID)), history.story(0)) == (1, [])
 

@@ -155,6 +155,9 @@ def _disk(found: Findings, host: HostView, limits: AlertSettings) -> None:
         parts = [] if usable_gb is None else [f"{usable_gb:.1f} GB is left"]
         if host.blocked and host.blocked.reason is Reason.DISK_LOW:
             parts.append(f"no job starts, as {host.blocked.evidence}")
+        if host.caches:
+            biggest = (f"{cache.name} {cache.gb:.1f} GB" for cache in host.caches[:CACHES_NAMED])
+            parts.append(f"the biggest caches are {', '.join(biggest)}")
         found.ill[key] = Finding("; ".join(parts), "See what `runyard cleanup` would free there")
     elif usable_gb is None or usable_gb < low_gb * DISK_MARGIN:
         found.unknown.add(key)

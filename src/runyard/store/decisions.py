@@ -34,9 +34,9 @@ def newest_admissions(
     return _newest(connection, admissions, [*wanted, IS_HOLD] if only_held else wanted, since, before, limit)
 
 
-def next_settings_change(connection: Connection, after: float) -> float | None:
+def next_settings_change(connection: Connection, since: float) -> float | None:
     at: float | None = connection.scalar(
-        select(func.min(events.c.at)).where(events.c.what == "settings", events.c.at > after)
+        select(func.min(events.c.at)).where(events.c.what == "settings", events.c.at >= since)
     )
     return at
 

@@ -10,7 +10,7 @@ from runyard.store.rollups import rolling_up
 from runyard.store.tables import admissions, alerts, events, fetched_runs, instances, jobs, rollups, samples
 from runyard.store.tallies import GRAINS, Columns, Dimension
 
-PRUNE_BATCH_ROWS = 500
+PRUNE_BATCH_ROWS = 200
 MOST_CLOSED_ALERTS = 10_000
 
 _OLDEST_JOBS = select(jobs).order_by(jobs.c.queued_at, jobs.c.seq)
@@ -28,7 +28,6 @@ def prune_batch(connection: Connection, now: float, before: float, max_jobs: int
         )
     ]
     more += [
-        _prune_work(connection, now, before, max_jobs),
         _delete_some(connection, events.c.seq, _is_over(connection, events.c.seq, max_events)),
         _delete_some(connection, admissions.c.seq, _is_over(connection, admissions.c.seq, max_jobs)),
     ]
@@ -43,7 +42,7 @@ def prune_batch(connection: Connection, now: float, before: float, max_jobs: int
     for span_s, kept_s in CHARTED:
         until = max(now - kept_s, before - span_s)
         more.append(_delete_blocks(connection, samples, samples.c.span_s == span_s, until))
-    return any(more)
+    return any(more) or _prune_work(connection, now, before, max_jobs)  # the costliest, so last and alone
 
 
 def _prune_work(connection: Connection, now: float, before: float, max_jobs: int) -> bool:

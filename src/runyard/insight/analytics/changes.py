@@ -14,6 +14,7 @@ from runyard.store.decisions import Source, newest_events, next_settings_change
 
 COMPARED_S = 7 * DAY_S  # so that both sides have every day of the week
 CHANGES_PER_PAGE = 5
+TOGETHER_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,7 @@ def changes(database: Database, period: Period, before: float | None = None) -> 
         made = _made(connection, math.inf if before is None else before)
         listed = [at for at in made if at >= period.since]
         ats = list(made)
-        later = None if before is None or not ats else next_settings_change(connection, ats[0])
+        later = None if before is None else next_settings_change(connection, before)
         sides: dict[tuple[float, float], Side] = {}
         found = []
         for at, earlier in zip(listed[:CHANGES_PER_PAGE], [*ats[1:], -math.inf], strict=False):
@@ -69,11 +70,12 @@ def changes(database: Database, period: Period, before: float | None = None) -> 
 
 
 def _made(connection: Connection, before: float) -> dict[float, str]:
-    """A page and one more, the newest first. What was changed at one instant is one change."""
-    made: dict[float, str] = {}
+    """More than a page, the newest first. Keys that were saved together are one change."""
+    made: list[tuple[float, str]] = []
     for row in newest_events(connection, Source("settings"), -math.inf, (before, -1), 50 * CHANGES_PER_PAGE):
-        made[row.at] = f"{row.detail}; {made[row.at]}" if row.at in made else row.detail
-    return made
+        together = [made.pop()[1]] if made and made[-1][0] - row.at < TOGETHER_S else []
+        made.append((row.at, "; ".join([row.detail, *together])))
+    return dict(made)
 
 
 def _side(connection: Connection, since: float, until: float) -> Side:
