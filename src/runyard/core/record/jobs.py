@@ -9,7 +9,7 @@ from runyard.core.heat import Heat
 from runyard.core.history import JobRecord
 from runyard.core.jobs import Job, JobKey, JobStatus
 from runyard.core.model import Demand, Repo, Watch
-from runyard.core.record import failures, indexes, pairing, pools, reruns, runners, standing
+from runyard.core.record import failures, indexes, instances, pairing, pools, reruns, runners, standing
 from runyard.core.timers import Alarm
 
 FINISHED_KEPT = 20_000
@@ -152,6 +152,12 @@ def _remember_end(fleet: Fleet, job: Job, confirmed: bool) -> None:
     fleet.outcome.history.append(JobRecord(job, host, failure))
     if confirmed and job.conclusion == "failure" and host:
         reruns.job_failed(fleet, job, host)
+        if (
+            (rented := fleet.instances.get(host))
+            and rented.instance
+            and rented.instance.warned_at is not None
+        ):
+            instances.look_again(fleet)  # it has probably gone
     elif confirmed and job.conclusion == "success" and host and job.started_at and job.completed_at:
         _note_duration(fleet, job.key, job.completed_at - job.started_at)
 
