@@ -18,6 +18,7 @@ from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
 from runyard.app.sockets import listen_on, local_url
 from runyard.app.tasks import in_background
+from runyard.app.watch import watchers
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.controller.archive import Archive
@@ -151,7 +152,7 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
     await stack.enter_async_context(in_background(*work))
     await controller.leading.wait()
     stack.enter_context(state_dir.published(folder / state_files.ADDRESS, url))
-    return Daemon(
+    daemon = Daemon(
         settings,
         controller,
         hosts,
@@ -166,6 +167,8 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         url,
         pools,
     )
+    await stack.enter_async_context(in_background(*watchers(daemon)))
+    return daemon
 
 
 async def _open_pools(settings: Settings, journal: SqlJournal, stack: AsyncExitStack) -> "Pools":
