@@ -86,6 +86,25 @@ def gate(spec: HostSpec, vitals: Vitals) -> Problem | None:
     return None
 
 
+MOST_HEADROOM_GB = 10.0
+
+
+def is_near_floor(spec: HostSpec, vitals: Vitals) -> bool:
+    """Under a disk floor, or above it by less than half of it: the time to make room."""
+    floors = ((vitals.usable_disk_gb, spec.min_free_disk_gb), (vitals.free_disk_gb, spec.min_plain_free_gb))
+    return any(gb is not None and gb < floor + min(floor / 2, MOST_HEADROOM_GB) for gb, floor in floors)
+
+
+MOST_CACHES = 5
+MOST_CACHE_NAME = 200
+
+
+@value
+class Cache:
+    name: str
+    gb: float
+
+
 class Phase(StrEnum):
     """A single-use runner, as its processes show it."""
 
@@ -137,6 +156,7 @@ class HostReport:
     admission_mode: Mode = Mode.OFF
     off_hours: bool = False
     stale: Problem | None = None  # its runner program works, but a newer one could not be installed
+    caches: tuple[Cache, ...] = ()  # the biggest first, as last measured
 
 
 @value

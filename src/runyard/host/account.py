@@ -62,17 +62,21 @@ def job_account(run_as: str | None) -> Account:
         raise HostError(
             'jobs would run as root: set host.run_as to the user for jobs, or to "root" if you mean it'
         )
-    try:
-        user = pwd.getpwuid(uid) if run_as is None else pwd.getpwnam(run_as)
-    except KeyError:
-        raise HostError(
-            f"there is no user {run_as or uid!r} on this machine: create it, or change host.run_as"
-        ) from None
-    if uid not in (0, user.pw_uid):
+    user = user_named(uid if run_as is None else run_as)
+    if uid not in (0, user.uid):
         raise HostError(
             f"only root can run jobs as {run_as!r}: run as that user or as root, or remove host.run_as"
         )
-    return _account(user)
+    return user
+
+
+def user_named(name: str | int) -> Account:
+    try:
+        return _account(pwd.getpwuid(name) if isinstance(name, int) else pwd.getpwnam(name))
+    except KeyError:
+        raise HostError(
+            f"there is no user {name!r} on this machine: create it, or change host.run_as"
+        ) from None
 
 
 def account_of(uid: int) -> Account:

@@ -14,10 +14,10 @@ import structlog
 
 from runyard.config.settings import HostSettings
 from runyard.core.hosts import Desired, HostReport, Phase, Vitals, gate
-from runyard.core.reasons import Reason
 from runyard.core.reconcile import reconcile
 from runyard.core.standing import Admission
 from runyard.host.account import job_account
+from runyard.host.browsers import Browsers
 from runyard.host.crew import Crew
 from runyard.host.hook.site import HookSite
 from runyard.host.installs import Installs
@@ -28,6 +28,9 @@ from runyard.host.programs import checked_runner_dir
 from runyard.host.standing.adding import Yard
 from runyard.host.standing.publishing import Publisher
 from runyard.host.standing.tender import Tender
+from runyard.host.upkeep.grounds import Grounds
+from runyard.host.upkeep.shared import Home
+from runyard.host.upkeep.steward import Steward
 
 log = structlog.get_logger()
 
@@ -62,7 +65,11 @@ class Agent:
         self._tender = Tender(
             Yard(state_dir, layout, account, self._installs, self._site), settings, self._wake
         )
-        self._crew = Crew(settings.spec, layout, launcher, self._installs, self._tender.unentered, self._wake)
+        self._steward = Steward(Grounds(layout, Home(account.uid, env)))
+        browsers = Browsers(layout, account, env)
+        self._crew = Crew(
+            settings.spec, layout, launcher, self._installs, browsers, self._tender.unentered, self._wake
+        )
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopping = False
         self._desired: Desired | None = None
@@ -166,8 +173,7 @@ class Agent:
     def _heed_disk(self, settings: HostSettings) -> None:
         if (vitals := self._vitals) is not self._vitals_heeded:
             self._vitals_heeded = vitals
-            problem = gate(settings.spec, vitals)
-            self._crew.shed_work(short_of_disk=problem is not None and problem.reason is Reason.DISK_LOW)
+            self._steward.heed(settings.spec, vitals)
 
     def _follow(self, desired: Desired | None, settings: HostSettings) -> None:
         self._crew.apply(settings.spec)
@@ -207,6 +213,7 @@ class Agent:
             admission_mode=settings.admission.mode,
             off_hours=self._off_hours,
             stale=status.stale,
+            caches=self._steward.caches,
         )
 
     def _is_news(self, report: HostReport) -> bool:

@@ -16,11 +16,12 @@ from runyard.core.hosts import JOBLESS, HostSpec, Phase, RunnerOrder, RunnerRepo
 from runyard.core.jobs import is_repo
 from runyard.core.reasons import Problem, Reason
 from runyard.core.reconcile import Chore, Clean, Forget, Narrow, Signal, Start
+from runyard.host.browsers import Browsers
 from runyard.host.errors import problem_of
 from runyard.host.identity import identify
 from runyard.host.installs import Installs
 from runyard.host.launcher import Launch, Launcher
-from runyard.host.layout import Layout
+from runyard.host.layout import ROOT, Layout
 from runyard.host.ledger import Entry, Ledger
 from runyard.host.records import Record, load_record, save_record
 from runyard.host.runner import Runner
@@ -28,8 +29,6 @@ from runyard.host.runner import Runner
 log = structlog.get_logger()
 
 RETRY_AFTER_S = 2.0
-KEEP_WARM_S = 30 * 86_400
-FIND_COLD_EVERY_S = 3600.0
 
 
 class Crew:
@@ -39,6 +38,7 @@ class Crew:
         layout: Layout,
         launcher: Launcher,
         installs: Installs,
+        browsers: Browsers,
         unentered: Callable[[list[Entry]], list[frozenset[str]]],
         wake: Callable[[], None],
     ) -> None:
@@ -47,6 +47,7 @@ class Crew:
         self._layout = layout
         self._launcher = launcher
         self._installs = installs
+        self._browsers = browsers
         self._wake = wake
         self.apply(spec)
         self._agent = identify(os.getpid()) or ""
@@ -54,7 +55,6 @@ class Crew:
         self._cleaners = ThreadPoolExecutor(spec.slots + 1, "clean")
         self._cleaning: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
-        self._find_cold_at = 0.0
 
     def apply(self, spec: HostSpec) -> None:
         self._caps = spec.caps
@@ -67,11 +67,11 @@ class Crew:
                 self._runners[name] = Runner(record, self._launcher.find(name, record.handle))
                 if record.program:
                     self._installs.keep(name, record.program)
+                self._watch(record)
             else:
                 self._drop_unrecorded(folder)
         with contextlib.suppress(OSError):
             self._ledger.sweep()
-        self._emptying = self._cleaners.submit(self._layout.empty_trash)
 
     def _drop_unrecorded(self, folder: Path) -> None:
         """If it is the record that was damaged, the ledger still knows that a job may be running there."""
@@ -81,28 +81,11 @@ class Crew:
         except OSError as error:
             log.warning("files could not be removed", path=str(folder), error=str(error))
 
-    def shed_work(self, short_of_disk: bool) -> None:
-        """Remove work folders that have gone cold. Else our own caches would hold the host under its floor.
-
-        For room, one goes with each call: a new reading of the disk says whether that was enough.
-        """
-        if not self._emptying.done() or not (short_of_disk or time.monotonic() >= self._find_cold_at):
-            return
-        self._find_cold_at = time.monotonic() + FIND_COLD_EVERY_S
-        try:
-            if set(self._layout.runners.iterdir()) - set(map(self._layout.runner, self._runners)):
-                return  # a runner whose record is damaged could be in any of them
-            idle = self._layout.idle_work(self._leased_work())
-            cold = [each for each in idle if each[0] < time.time() - KEEP_WARM_S]
-            for _, folder in cold or (idle[:1] if short_of_disk else []):
-                self._layout.move_to_trash(folder)
-                log.info("work folder removed", path=str(folder), short_of_disk=short_of_disk)
-        except OSError as error:
-            log.warning("a work folder could not be removed", error=str(error))
-        self._emptying = self._cleaners.submit(self._layout.empty_trash)
-
-    def _leased_work(self) -> set[str]:
-        return {runner.record.work_folder for runner in self._runners.values()}
+    def _watch(self, record: Record) -> None:
+        if record.browsers:
+            self._browsers.watch(
+                Path(record.browsers), self._layout.runner(record.report.name) / ROOT / "_diag"
+            )
 
     def close(self) -> None:
         self._cleaners.shutdown(cancel_futures=True)
@@ -110,6 +93,8 @@ class Crew:
     def look(self, thorough: bool) -> None:
         for runner in self._runners.values():
             runner.look(thorough)
+            if runner.report.phase is Phase.WORKING:
+                self._browsers.steer(Path(runner.record.browsers))
 
     @property
     def reports(self) -> dict[str, RunnerReport]:
@@ -185,11 +170,17 @@ class Crew:
 
     def _launch(self, runner: Runner, jit_config: str) -> None:
         name, scope = runner.report.name, runner.report.scope
-        work_folder = self._layout.lease_work(scope, self._leased_work()) if is_repo(scope) else None
-        program = self._installs.lease(name)
-        runner.record = replace(runner.record, program=str(program), work_folder=str(work_folder or ""))
-        self._save(runner)
-        runner.instance = self._launcher.create(Launch(name, jit_config, program, work_folder))
+        leased = {folder for each in self._runners.values() for folder in each.record.leases}
+        with self._layout.lease_lock():
+            work_folder = self._layout.lease_work(scope, leased) if is_repo(scope) else None
+            browsers, program = self._browsers.lease(scope, leased), self._installs.lease(name)
+            runner.record = Record(
+                runner.report, "", str(program), str(work_folder or ""), str(browsers or "")
+            )
+            self._save(runner)
+        self._watch(runner.record)
+        env = self._browsers.environment(browsers, scope)
+        runner.instance = self._launcher.create(Launch(name, jit_config, program, work_folder, env))
         runner.record = replace(runner.record, handle=runner.instance.handle)
         self._save(runner)
         self._ledger.hold(name, runner.report.lanes, self._owners(runner))
@@ -217,6 +208,7 @@ class Crew:
             self._cleaning.pop(name).result()
             self._ledger.release(name, self._owners(runner))
             self._installs.release(name)
+            self._browsers.forget(Path(runner.record.browsers))
             runner.record = Record(replace(runner.report, phase=Phase.EXITED))
             self._note(runner)
 

@@ -1,5 +1,6 @@
 """How the agent starts and watches runners, whatever they run in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +12,7 @@ class Launch:
     jit_config: str = field(repr=False)
     program: Path  # an unpacked runner, which must not be changed
     work_folder: Path | None  # None asks for an empty one that goes with the runner
+    env: Mapping[str, str] = field(default_factory=dict)  # for this runner; `host.env` wins
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import uuid
 from collections.abc import Collection
+from itertools import count
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,24 +17,38 @@ import structlog
 
 from runyard.host.account import Account
 from runyard.host.errors import HostError
+from runyard.host.ledger import LOCK_TIMEOUT_S, FolderLock
+from runyard.host.trees import remove
 
 log = structlog.get_logger()
 
 
-class Layout:
-    def __init__(self, state_dir: Path, account: Account) -> None:
-        self._account = account
-        state_dir = state_dir.resolve()
-        self.base = state_dir / "host"
+ROOT = "root"  # in a runner's folder: where GitHub's runner runs
+
+
+class HostPaths:
+    def __init__(self, state_dir: Path) -> None:
+        self.base = state_dir.resolve() / "host"
         self.ledger = self.base / "ledger"
         self.runners = self.base / "runners"
         self.work = self.base / "work"
+        self.browsers = self.base / "browsers"
         self.installs = self.base / "installs"
         self.stock = self.base / "stock"
         self.logs = self.base / "logs"
-        self._trash = self.base / "trash"
+        self.trash = self.base / "trash"
+
+    def lease_lock(self) -> FolderLock:
+        """Held from choosing a runner's folders until its record names them, and to take an idle one away."""
+        return FolderLock(str(self.base), LOCK_TIMEOUT_S)
+
+
+class Layout(HostPaths):
+    def __init__(self, state_dir: Path, account: Account) -> None:
+        super().__init__(state_dir)
+        self._account = account
         try:
-            self._create(state_dir)
+            self._create(self.base.parent)
         except OSError as error:
             raise HostError(
                 f"cannot set up {self.base} ({error.strerror}): fix that, or change state_dir"
@@ -42,7 +57,7 @@ class Layout:
     def _create(self, state_dir: Path) -> None:
         for folder in (self.runners, self.work, self.installs):
             make_folder(folder)
-        for folder in (self.stock, self.logs, self._trash):
+        for folder in (self.stock, self.logs, self.trash):
             make_folder(folder, 0o700)
         self.make_ledger()
         # GitHub's runner fails every job unless it can list each folder above its work folder. What is in a
@@ -61,22 +76,27 @@ class Layout:
         self._account.give(self.ledger)
 
     def runner(self, name: str) -> Path:
-        return self.runners / _component(name)
+        return self.runners / component(name)
+
+    def free_folder(self, parent: Path, leased: Collection[str]) -> Path:
+        """The lowest that is not leased, as it is the likeliest to be warm."""
+        make_folder(parent)
+        return next(parent / str(number) for number in count(1) if str(parent / str(number)) not in leased)
 
     def lease_work(self, repo: str, leased: Collection[str]) -> Path:
-        """The repo's lowest work folder that is not leased, as it is the likeliest to be warm."""
-        parent = self.work.joinpath(*map(_component, repo.lower().split("/", 1)))
-        folders = (parent / str(number) for number in range(1, len(leased) + 2))
-        folder = next(folder for folder in folders if str(folder) not in leased)
-        make_folder(parent)
+        folder = self.free_folder(self.work.joinpath(*map(component, repo.lower().split("/", 1))), leased)
+        self.hand_over(folder)
+        os.utime(folder)
+        return folder
+
+    def hand_over(self, folder: Path) -> None:
+        """Make it the job user's alone."""
         # After a change of `run_as`, the new user could not write to what the old one left.
         if folder.is_symlink() or (folder.exists() and folder.stat().st_uid != self._account.uid):
             self.discard(folder)
         make_folder(folder, 0o700)
         self._account.give(folder)
         folder.chmod(0o700)
-        os.utime(folder)
-        return folder
 
     def return_work(self, folder: Path) -> None:
         """Discard it if another user has left files in it, as a container's root does.
@@ -85,30 +105,18 @@ class Layout:
         tree that a job has made.
         """
         if self._account.uid != 0:
-            command = ["find", folder, "-xdev", "!", "-user", str(self._account.uid), "-print", "-quit"]
+            command = ["find", str(folder), "-xdev", "!", "-user", str(self._account.uid), "-print", "-quit"]
             if foreign := subprocess.run(command, capture_output=True, start_new_session=True).stdout:
                 log.info(
                     "work folder removed", path=str(folder), not_the_job_users=os.fsdecode(foreign.strip())
                 )
                 self.discard(folder)
 
-    def idle_work(self, leased: Collection[str]) -> list[tuple[float, Path]]:
-        """The work folders that are not leased, each after the time of its last use, the oldest first."""
-        folders = (folder for folder in self.work.glob("*/*/*") if str(folder) not in leased)
-        return sorted((folder.lstat().st_mtime, folder) for folder in folders)
-
     def discard(self, path: Path) -> None:
         """Remove a tree, or else move what cannot be removed (a container's files, say) out of the way."""
-        if not _remove(path):
-            log.warning("files could not be removed", path=str(path), moved_to=str(self._trash))
-            self.move_to_trash(path)
-
-    def move_to_trash(self, path: Path) -> None:
-        path.rename(self._trash / uuid.uuid4().hex)
-
-    def empty_trash(self) -> None:
-        for path in self._trash.iterdir():
-            _remove(path)
+        if not remove(path.parent.resolve(), path.name):
+            log.warning("files could not be removed", path=str(path), moved_to=str(self.trash))
+            path.rename(self.trash / uuid.uuid4().hex)
 
 
 def make_folder(path: Path, mode: int = 0o755) -> None:
@@ -123,18 +131,6 @@ def create_private(path: Path) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
 
 
-def _component(name: str) -> str:
+def component(name: str) -> str:
     quoted = quote(name, safe="")
     return quoted if quoted.strip(".") else f"%{quoted}"
-
-
-def _remove(path: Path) -> bool:
-    # rm follows no link, takes a tree of any depth, and keeps a big one off this process's interpreter lock.
-    def run(*command: str) -> bool:
-        return not subprocess.run([*command, path], capture_output=True, start_new_session=True).returncode
-
-    if not os.path.lexists(path) or run("rm", "-rf"):
-        return True
-    if os.geteuid() != 0:  # no mode stops root, and root must not chmod what a job may swap for a link
-        run("chmod", "-R", "u+rwX")
-    return run("rm", "-rf")

@@ -58,7 +58,7 @@ class Entry:
         return f"bell-{self.owners[-1]}"
 
 
-class _Lock:
+class FolderLock:
     """On the folder itself, so that there is no lock file to lose. The kernel frees it with its owner."""
 
     def __init__(self, folder: str, timeout_s: float) -> None:
@@ -138,6 +138,14 @@ class Ledger:
             os.mkfifo(path, 0o600)
         return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
+    def waits(self, entry: Entry) -> bool:
+        """Whether its hook still listens. One that gave up on the lock has left its entry as it was."""
+        try:
+            os.close(os.open(self._path(entry.bell), os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+        except OSError:
+            return False
+        return True
+
     def hold(self, name: str, lanes: frozenset[str], owners: tuple[str, ...]) -> None:
         """Count something that already runs, room or not, in place of any entry it had."""
         with self._lock():
@@ -199,8 +207,8 @@ class Ledger:
             if verdicts[at]:
                 led.add(entry.lanes)
 
-    def _lock(self) -> _Lock:
-        return _Lock(self._folder, self._lock_timeout_s)
+    def _lock(self) -> FolderLock:
+        return FolderLock(self._folder, self._lock_timeout_s)
 
     def _path(self, filename: str) -> str:
         return f"{self._folder}/{filename}"

@@ -13,7 +13,7 @@ from pathlib import Path
 from runyard.host import identity
 from runyard.host.account import Account
 from runyard.host.launcher import Instance, Launch, Sighting
-from runyard.host.layout import Layout, create_private, make_folder
+from runyard.host.layout import ROOT, Layout, create_private, make_folder
 from runyard.host.leftovers import MARK_VARIABLE, end_leftovers, mark_limits, new_mark
 from runyard.host.roots import Stock, build_root, config_files
 from runyard.host.signs import Signs, read_from
@@ -21,7 +21,7 @@ from runyard.host.signs import Signs, read_from
 KEPT_LOGS = 50
 _KEPT_LOG_BYTES = 256 * 1024
 _SESSION_TRUSTED_S = 5.0
-_ROOT, _OUTPUT, _COUNTERS = "root", "output.log", "counters"
+_OUTPUT, _COUNTERS = "output.log", "counters"
 # Read once, as an upgrade may replace the file under a running agent.
 _GATE = Path(__file__).with_name("gate.py").read_text()
 
@@ -38,7 +38,7 @@ class ProcessLauncher:
 
     def create(self, launch: Launch) -> Instance:
         folder, account, mark = self._layout.runner(launch.name), self._account, new_mark()
-        root = folder / _ROOT
+        root = folder / ROOT
         files = config_files(launch.jit_config, launch.work_folder or root / "_work")
         with open(create_private(folder / _OUTPUT), "ab") as output:
             gate = _spawn_gate(output.fileno())  # first, so that it starts up while the root is built
@@ -53,7 +53,7 @@ class ProcessLauncher:
         except BaseException:
             gate.communicate()
             raise
-        env = {**self._env, MARK_VARIABLE: str(mark), "RUNNER_PERFLOG": str(folder / _COUNTERS)}
+        env = {**launch.env, **self._env, MARK_VARIABLE: str(mark), "RUNNER_PERFLOG": str(folder / _COUNTERS)}
         argv = [str(root / "bin/Runner.Listener"), "run"]
         command = marshal.dumps((argv, env, str(root), _user(account), mark_limits(mark), False))
         return _Process(self._layout, folder, f"{listener} {mark}", gate, command)
@@ -157,12 +157,12 @@ class _Process:
             end_leftovers(int(self._mark), self._session())
         with contextlib.suppress(OSError):  # a full disk must not keep the keys on it
             self._keep_log()
-        root = self._folder / _ROOT
+        root = self._folder / ROOT
         with contextlib.suppress(OSError), _opened_folder(root) as fd:
             # Apart from the rest, which can take long or be stuck.
             for name in (".credentials_rsaparams", ".credentials"):
                 os.unlink(name, dir_fd=fd)
-        for name in (_ROOT, _COUNTERS):
+        for name in (ROOT, _COUNTERS):
             self._layout.discard(self._folder / name)
         (self._folder / _OUTPUT).unlink(missing_ok=True)
 
@@ -174,7 +174,7 @@ class _Process:
 
     def _keep_log(self) -> None:
         text = read_from(self._folder / _OUTPUT, -_KEPT_LOG_BYTES)
-        with contextlib.suppress(OSError), _opened_folder(self._folder / _ROOT / "_diag") as fd:
+        with contextlib.suppress(OSError), _opened_folder(self._folder / ROOT / "_diag") as fd:
             for name in sorted(name for name in os.listdir(fd) if name.startswith("Runner_"))[-1:]:
                 text += read_from(name, -_KEPT_LOG_BYTES, fd)
         with open(create_private(self._layout.logs / f"{self._folder.name}.log"), "wb") as file:

@@ -15,6 +15,11 @@ class Record:
     handle: str = ""  # the launcher's; a runner is let go only once this is on disk
     program: str = ""
     work_folder: str = ""
+    browsers: str = ""
+
+    @property
+    def leases(self) -> tuple[str, ...]:
+        return self.program, self.work_folder, self.browsers
 
 
 _FORMAT = TypeAdapter(Record)

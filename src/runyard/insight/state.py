@@ -1,13 +1,13 @@
 """The whole fleet at one moment: what `/api/state` returns and `status` prints."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runyard.admission import HOST
 from runyard.core.explain import is_waiting
 from runyard.core.fleet import Fleet
 from runyard.core.history import Metric
-from runyard.core.hosts import Phase, Vitals
+from runyard.core.hosts import Cache, Phase, Vitals
 from runyard.core.journal import Stage
 from runyard.core.model import Host, Runner
 from runyard.core.planner.forecast import expected_starts
@@ -60,6 +60,7 @@ class HostView:
     tier: TierView | None  # None unless the tiers govern its standing runners
     pool: str  # of an instance
     drained_at: float | None  # by an operator
+    caches: list[Cache] = field(default_factory=list)  # the biggest first
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +165,7 @@ def _host(fleet: Fleet, host: Host) -> HostView:
         tier=tier_view(host) if tiers_mode is not Mode.OFF and host.rank >= 0 and host.standing else None,
         pool=host.instance.pool.name if host.instance else "",
         drained_at=fleet.marks.get(f"drain {host.name}"),
+        caches=list(report.caches) if report else [],
     )
 
 

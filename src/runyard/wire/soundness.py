@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from runyard.core.hosts import HostReport, RunnerReport
+from runyard.core.hosts import MOST_CACHE_NAME, MOST_CACHES, HostReport, RunnerReport
 from runyard.core.standing import StandingReport, standing_key
 from runyard.wire.messages import Unreadable
 
@@ -31,6 +31,10 @@ def _flaws(report: HostReport) -> Iterator[str]:
     readings = (vitals.free_disk_gb, vitals.usable_disk_gb, vitals.load_per_core)
     if not all(math.isfinite(reading or 0) for reading in readings):
         yield "reading of its disk or load"
+    if len(report.caches) > MOST_CACHES or not all(
+        len(cache.name) <= MOST_CACHE_NAME and 0 <= cache.gb < math.inf for cache in report.caches
+    ):
+        yield "list of caches"
     runners: tuple[RunnerReport | StandingReport, ...] = (*report.runners, *report.standing)
     for runner in runners:
         if len(runner.scope) > _LONGEST_SCOPE or not _SCOPE.fullmatch(runner.scope):

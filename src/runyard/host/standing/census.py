@@ -86,6 +86,9 @@ class Census:
         found = self._folders.get(folder, {})
         return Presence(found.get(Role.LISTENER), found.get(Role.WORKER), found.get(Role.SCRIPT), hidden)
 
+    def workers(self) -> list[Member]:
+        return [member for member in self._members.values() if member.role is Role.WORKER]
+
     def _read(self, pid: int) -> None:
         member, known = _member(pid), self._members.get(pid)
         if not member:

@@ -1,0 +1,1 @@
+"""Finding what a host can do without, and removing it from under no job."""
