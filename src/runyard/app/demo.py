@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from runyard.app.daemon import Daemon
 from runyard.app.demo_hosts import StandInCloud
 from runyard.app.demo_work import Work
-from runyard.core.commands import TendRunner
+from runyard.core.commands import SleepPool
 from runyard.core.fleet import Fleet
-from runyard.core.standing import Errand
 from runyard.sandbox.control import Sandbox
 from runyard.sandbox.model import Conclusion, JobSpec
 from runyard.sandbox.views import JobView
@@ -100,12 +99,13 @@ class Demo:
             if self.sandbox.job(job_id).ended_at is None:
                 self.sandbox.cancel_job(job_id)
         await self.daemon.wind_down()
-        for key in list(self.daemon.controller.fleet.standing):
-            await self.daemon.command(TendRunner(key, Errand.DRAIN))
+        if self._cloud.running:
+            await self.daemon.command(SleepPool(""))
         await self._until(
             lambda fleet: (
                 not any(runner.holds_slot for runner in fleet.runners.values())
-                and not any(runner.is_running for runner in fleet.standing.values())
+                and not any(runner.is_busy for runner in fleet.standing.values())
+                and not fleet.instances
             )
         )
 

@@ -1,19 +1,19 @@
 """A demo's other machines: real agents in this process, and a stand-in EC2 made of such agents."""
 
 import asyncio
-import os
 import secrets
+import shutil
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import assert_never
 
 from runyard.app.daemon import Daemon
 from runyard.app.machine import Machine
 from runyard.app.tasks import in_background
 from runyard.config.settings import Settings
+from runyard.config.whole_files import write_whole
 from runyard.core.cloud import (
     CloudCall,
     CloudFact,
@@ -28,6 +28,7 @@ from runyard.core.cloud import (
 from runyard.core.hosts import HostSpec
 from runyard.host.account import job_account
 from runyard.host.hook.site import HookSite
+from runyard.host.standing.control import Control
 from runyard.host.standing.roll import Enrolled, Roll
 from runyard.sandbox import standin
 from runyard.sandbox.control import Sandbox
@@ -52,21 +53,30 @@ async def joined(daemon: Daemon, settings: Settings) -> AsyncIterator[None]:
         async with in_background(machine.run()):
             yield
     finally:
-        controller.disconnect(name)
+        # An instance must be known to have ended first, or it would count as a host that is down.
+        asyncio.get_running_loop().call_later(1, controller.disconnect, name)
 
 
-def install_standing(sandbox: Sandbox, settings: Settings, repo: str) -> None:
-    """A hooked runner that has been adopted, and that its agent starts."""
+@asynccontextmanager
+async def standing_runner(sandbox: Sandbox, settings: Settings, repo: str) -> AsyncIterator[None]:
+    """A hooked runner that runs, and has been adopted."""
     name = f"{settings.host.spec.name}-{repo.partition('/')[2]}"
     folder = standin.install(settings.state_dir.with_name(name)).resolve()
     runner = sandbox.add_standing_runner(repo, name, sorted(settings.host.spec.base_labels))
     for filename, text in runner.files.items():
-        Path(folder, filename).write_text(text, encoding="utf-8")
+        write_whole(folder / filename, text.encode(), durable=False)
     settings.state_dir.mkdir(exist_ok=True)
-    site = HookSite(settings.state_dir, job_account(settings.host.run_as))
+    account = job_account(settings.host.run_as)
+    site = HookSite(settings.state_dir, account)
     site.publish(settings.host, settings.file)
     site.install(folder)
-    Roll(settings.state_dir).add(Enrolled(folder, repo, name, runner.id, os.geteuid(), adopted=True))
+    Roll(settings.state_dir).add(Enrolled(folder, repo, name, runner.id, account.uid, adopted=True))
+    control = Control(folder, account.uid, settings.host.env)
+    await asyncio.to_thread(control.start)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(control.stop_if_idle)
 
 
 @dataclass(slots=True)
@@ -121,3 +131,4 @@ class StandInCloud:
         instance.rented = replace(instance.rented, ended=True)
         instance.life.cancel()
         await asyncio.wait([instance.life])
+        await asyncio.to_thread(shutil.rmtree, self._daemon.settings.state_dir.with_name(name), True)

@@ -22,7 +22,7 @@ from runyard.store.tallies import place_of
 
 DAY_S = 86400
 DAYS = 7
-RAISED_DAYS_AGO = 2.6  # when the first host got its third slot
+RAISED_DAYS_AGO = 2.6  # when the first host got its third slot, and admission was enforced
 POOL_SLOTS = 3
 POOL_HOURLY_USD = 0.31
 BOOT_S = 70
@@ -65,7 +65,8 @@ class _Week:
 def write_past(state_dir: Path) -> None:
     week = _Week(time.time())
     week.free_at = {STUDIO: [0, 0, week.raised_at], STANDBY: [0, 0]}
-    week.entries.append(Decision(week.raised_at, "settings", Reason.OPERATOR, detail="host.slots: 2 -> 3"))
+    for change in ("host.slots: 2 -> 3", 'admission.mode: "observe" -> "enforce"'):
+        week.entries.append(Decision(week.raised_at, "settings", Reason.OPERATOR, detail=change))
     ids = itertools.count(_FIRST_ID)
     for queued_at in _pushes(week):
         repo, run_id = week.random.choices((*REPOS, STANDING_REPO), (5, 3, 2, 2))[0], next(ids)
@@ -94,7 +95,7 @@ def write_past(state_dir: Path) -> None:
 def _pushes(week: _Week) -> Iterator[float]:
     """Busiest at this time of each day, so that the latest hours have something to show."""
     at = week.now - DAYS * DAY_S
-    while (at := at + week.random.expovariate(1 / 240)) < week.now - 900:
+    while (at := at + week.random.expovariate(1 / 240)) < week.now - 600:
         if week.random.random() < 0.2 + 0.8 * math.cos((week.now - at) / DAY_S * math.pi + 0.5) ** 4:
             yield at
 
@@ -120,7 +121,7 @@ def _run(week: _Week, job: Job, duration_s: float) -> None:
         return
     runner = f"{host}-generated"
     if job.repo == STANDING_REPO:
-        week.entries += _observed(job, host, runner, started_at)
+        week.entries += _decided(job, host, runner, started_at, enforced=queued_at > week.raised_at)
     week.spans.setdefault(place, []).append((started_at, ended_at))
     job = replace(job, status=JobStatus.COMPLETED, started_at=started_at, completed_at=ended_at)
     week.entries.append(JobRecord(replace(job, conclusion=conclusion, runner_name=runner), host, failure))
@@ -135,12 +136,15 @@ def _rental_for(week: _Week, at: float) -> _Rental:
     return week.rentals[-1]
 
 
-def _observed(job: Job, host: str, runner: str, started_at: float) -> Iterator[Entry]:
-    crowded = started_at > job.queued_at + 30
-    verdict, reason = (Verdict.WOULD_HOLD, Reason.HOST_SATURATION) if crowded else (Verdict.ADMITTED, None)
-    admission = Admission(str(job.id), started_at, verdict, runner, job.repo, job.run_id, job.name, 0, reason)
+def _decided(job: Job, host: str, runner: str, started_at: float, enforced: bool) -> Iterator[Entry]:
+    reason = Reason.HOST_SATURATION if started_at > job.queued_at + 30 else None
+    verdict = Verdict.WOULD_HOLD if reason and not enforced else Verdict.ADMITTED
+    held_s = started_at - job.queued_at - 2 if reason and enforced else 0
+    admission = Admission(
+        str(job.id), started_at, verdict, runner, job.repo, job.run_id, job.name, held_s, reason
+    )
     yield AdmissionRecord(host, admission)
-    if started_at > job.queued_at + 120:
+    if started_at > job.queued_at + 60:
         yield Decision(
             started_at, "autoscale-would-add", Reason.REPO_CAPACITY, runner, host, job.repo, job.id
         )
@@ -160,7 +164,7 @@ def _rented(rental: _Rental, now: float) -> Iterator[Entry]:
 def _sampled_at(now: float) -> Iterator[float]:
     """As often as the charts have a point: each hour, and each five minutes of the last day."""
     yield from range(int(now) - DAYS * DAY_S, int(now) - DAY_S, 3600)
-    yield from range(int(now) - DAY_S, int(now) - 300, 300)
+    yield from range(int(now) - DAY_S, int(now), 300)
 
 
 def _samples(week: _Week, at: float) -> Iterator[Sample]:

@@ -1,5 +1,6 @@
 """Setting a demo up in a scratch folder: the sandbox, a config, the controller and its machines."""
 
+import asyncio
 import os
 import secrets
 import tempfile
@@ -15,7 +16,7 @@ import tomlkit
 from runyard.app import demo_past
 from runyard.app.daemon import run_daemon
 from runyard.app.demo import Demo
-from runyard.app.demo_hosts import StandInCloud, install_standing, joined, settings_of
+from runyard.app.demo_hosts import StandInCloud, joined, settings_of, standing_runner
 from runyard.app.demo_work import LANE_LABEL, POOL, STANDBY, STANDING_REPO, STUDIO, WORKFLOW_FILE, Work
 from runyard.app.reload import ConfigWatch
 from runyard.app.state_dir import write_private
@@ -49,9 +50,9 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
             settings, replace(spec, name=STANDBY, slots=2, lanes=(), labels=spec.base_labels)
         )
         if cast is Cast.FLEET:
+            await asyncio.to_thread(demo_past.write_past, settings.state_dir)
             for machine in (settings, standby):
-                install_standing(sandbox, machine, STANDING_REPO)
-            demo_past.write_past(settings.state_dir)
+                await stack.enter_async_context(standing_runner(sandbox, machine, STANDING_REPO))
 
         # With no pool at the start nothing turns to AWS. The pool comes once the stand-in is in place.
         poolless = replace(settings, aws=AwsSettings(), policy=replace(settings.policy, pools=()))
@@ -94,7 +95,7 @@ def _document(sandbox: Sandbox, work: Work, slots: int, runner_dir: Path, cast: 
     if cast is Cast.FLEET:
         document |= {
             "pools": {POOL: pool | {"max": 2, "idle_s": 12, "burst_idle_s": 6, "monthly_budget_usd": 50}},
-            "admission": {"mode": "observe"},
+            "admission": {"mode": "enforce"},
             "autoscale": {"mode": "observe", "load_per_core": 100, "min_free_disk_gb": 0},
             "tiers": {
                 "mode": "observe",

@@ -54,7 +54,7 @@ class Scenarios:
         if self._task and not self._task.done():
             raise Busy("A replay is running. Wait for it, or cancel it.")
         settings = in_force(self._access.settings)
-        check_editable(self._access.settings, iter(changes))
+        check_editable(self._access.settings, changes)
         if unset := [key for key, value in changes.items() if value is None]:
             raise ConfigError(None, [(key, "needs a value to be replayed") for key in unset])
         proposal = [

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Literal
@@ -69,7 +69,7 @@ def settings_view(access: FleetAccess) -> SettingsView:
     return SettingsView(settings.file and str(settings.file), _why_read_only(access), [*_settings(settings)])
 
 
-def check_editable(settings: Settings, keys: Iterator[str]) -> None:
+def check_editable(settings: Settings, keys: Iterable[str]) -> None:
     editable = in_force(settings)
     if others := [key for key in keys if key not in editable]:
         problem = "is not a capacity setting of this fleet; edit the config file for the others"
@@ -79,7 +79,7 @@ def check_editable(settings: Settings, keys: Iterator[str]) -> None:
 async def edit_settings(access: FleetAccess, wanted: Mapping[str, Value]) -> list[Change]:
     """None goes back to the default. All or nothing; raises `ConfigError`. Callers must take turns."""
     before = access.settings
-    check_editable(before, iter(wanted))
+    check_editable(before, wanted)
     if refusal := _why_read_only(access):
         raise ConfigError(before.file, [("", refusal)])
     assert isinstance(access, Daemon)
@@ -88,7 +88,8 @@ async def edit_settings(access: FleetAccess, wanted: Mapping[str, Value]) -> lis
     policy = replace(written.policy, repos=before.policy.repos, owners=before.policy.owners)
     access.apply(without_restart(before, replace(written, policy=policy))[0])
     changes = changes_between(before, access.settings)
-    decisions = [_decision(change) for change in changes]
+    now = time.time()  # what shares an instant is one change to the analytics
+    decisions = [_decision(change, now) for change in changes]
     access.archive.add(decisions)
     for decision in decisions:
         announce(decision)
@@ -104,9 +105,9 @@ def changes_between(before: Settings, after: Settings) -> list[Change]:
     ]
 
 
-def _decision(change: Change) -> Decision:
+def _decision(change: Change, now: float) -> Decision:
     detail = f"{change.key}: {json.dumps(change.old)} -> {json.dumps(change.new)}"
-    return Decision(time.time(), "settings", Reason.OPERATOR, detail=detail)
+    return Decision(now, "settings", Reason.OPERATOR, detail=detail)
 
 
 def _why_read_only(access: FleetAccess) -> str:

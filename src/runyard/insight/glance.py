@@ -15,6 +15,7 @@ from runyard.insight.wording import Explanation
 LISTED = 8
 NAME_CHARS = 60
 MOST_ADVICE = 4
+ADVISED_ON = 50  # the oldest waiting jobs
 
 # They pass by themselves, or are as somebody wanted it.
 _NEEDS_NO_CHANGE = frozenset(

@@ -15,6 +15,7 @@ from runyard.app.daemon import Daemon
 from runyard.app.scenarios import Scenarios
 from runyard.core.journal import Unwritable
 from runyard.store.database import StoreError
+from runyard.web.alerts import Alerts, alerts_router
 from runyard.web.analytics import analytics_router
 from runyard.web.capacity import capacity_router
 from runyard.web.export import export_router
@@ -23,6 +24,7 @@ from runyard.web.gate import Gate
 from runyard.web.hosts import hosts_router, members_router
 from runyard.web.lint import lint_router
 from runyard.web.login import access_router, login_router
+from runyard.web.metrics import metrics_router
 from runyard.web.pages import NotLoggedIn, Pages, add_fleet_pages, add_lint_page, add_settings_pages
 from runyard.web.pools import pools_router
 from runyard.web.reads import reads_router
@@ -60,15 +62,17 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
         capacity_router(access, scenarios),
         analytics_router(access),
         export_router(access),
+        alerts_router(access),
         lint,
         access_router(gate),
         _description_router(app),
     ]
     for router in routers:
         app.include_router(router, prefix="/api", dependencies=[Depends(gate.admit)], responses=_REFUSALS)
+    app.include_router(metrics_router(access), dependencies=[Depends(gate.admit)], responses=_REFUSALS)
 
     pages = Pages(access, gate, notice)
-    add_fleet_pages(pages)
+    add_fleet_pages(pages, Alerts(access))
     add_settings_pages(pages, scenarios)
     add_report_pages(pages)
     add_lint_page(pages, next(route.endpoint for route in lint.routes if isinstance(route, APIRoute)))
@@ -78,7 +82,7 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
 
     app.add_middleware(Fence, listen=access.settings.listen)
     app.add_exception_handler(NotLoggedIn, _ask_to_log_in)
-    for failure in (Unwritable, StoreError):
+    for failure in _outages(access):
         app.add_exception_handler(failure, _unavailable)
 
     async def close() -> None:
@@ -87,6 +91,14 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
 
     app.state.close = close
     return app
+
+
+def _outages(access: FleetAccess) -> list[type[Exception]]:
+    if not access.settings.aws.serverless:
+        return [Unwritable, StoreError]
+    from runyard.aws.account import AwsError  # with boto3, which is an extra
+
+    return [Unwritable, StoreError, AwsError]
 
 
 def _description_router(app: FastAPI) -> APIRouter:
@@ -103,5 +115,7 @@ async def _ask_to_log_in(_: Request, __: Exception) -> Response:
     return HTMLResponse(await render("login.html"), 401)
 
 
-async def _unavailable(_: Request, error: Exception) -> Response:
+async def _unavailable(request: Request, error: Exception) -> Response:
+    if "text/html" in request.headers.get("accept", ""):
+        return HTMLResponse(await render("unavailable.html", cause=str(error)), 503)
     return JSONResponse({"detail": str(error)}, 503)

@@ -13,11 +13,11 @@ from pydantic_core import to_jsonable_python
 from runyard.app.access import FleetAccess
 from runyard.insight.analytics.decisions import Only, Topic
 from runyard.insight.analytics.times import By, Order
+from runyard.replay.trace_cells import write_text
 from runyard.store.blocks import DAY_S
 from runyard.web.analytics import Analytics, PeriodS
 
 MOST_ROWS = 10_000
-_STARTS_A_FORMULA = tuple("=+-@\N{FULLWIDTH EQUALS SIGN}")
 
 
 class Csv(Response):
@@ -54,7 +54,6 @@ async def _csv(name: str, records: Sequence[object]) -> Csv:
 def _written(records: Sequence[object]) -> str:
     rows = [dict(_cells(to_jsonable_python(record))) for record in records]
     out = io.StringIO()
-    # Every text is quoted, as a spreadsheet that splits on semicolons would find a new cell inside it.
     writer = csv.DictWriter(
         out, list({key: None for row in rows for key in row}), quoting=csv.QUOTE_NONNUMERIC
     )
@@ -69,7 +68,7 @@ def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, obje
             yield from _cells(value, f"{prefix}{name}_")
         elif name == "at":
             yield name, datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
-        elif isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA):
-            yield prefix + name, f"'{value}"
+        elif isinstance(value, str):
+            yield prefix + name, write_text(value)
         elif value is not None:
             yield prefix + name, value

@@ -11,11 +11,11 @@ from fastapi.sse import format_sse_event
 
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
+from runyard.insight.glance import ADVISED_ON
 from runyard.insight.state import State
 
 log = structlog.get_logger()
 
-QUEUE_SHOWN = 25
 AT_MOST_EVERY_S = 1.0
 REST_PER_WORK = 9  # so that live pages take a tenth of the time at most, however large the fleet
 ASK_STACK_EVERY_S = 5.0
@@ -101,7 +101,7 @@ class Live:
 
     async def _draw_all(self) -> None:
         try:
-            state = await self._access.look(QUEUE_SHOWN)
+            state = await self._access.look(ADVISED_ON)
             for topic in list(self._topics.values()):
                 topic.html = await topic.draw(state)
                 _offer(topic, format_sse_event(data_str=topic.html))

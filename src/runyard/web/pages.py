@@ -13,9 +13,11 @@ from runyard.app.access import FleetAccess
 from runyard.app.lint_report import FleetLint
 from runyard.app.scenarios import Scenarios
 from runyard.app.settings_edit import settings_view
+from runyard.insight.glance import ADVISED_ON
 from runyard.web import views
+from runyard.web.alerts import Alerts
 from runyard.web.gate import Gate, Right
-from runyard.web.live import QUEUE_SHOWN, Draw, Live
+from runyard.web.live import Draw, Live
 from runyard.web.reads import Search
 from runyard.web.rendering import render
 
@@ -57,7 +59,7 @@ class Pages:
         if self.wants_stream(request):
             return self.stream(request, draw)
         address = _address(request)
-        drawn = self.live.drawn(address) or await draw(await self.access.look(QUEUE_SHOWN))
+        drawn = self.live.drawn(address) or await draw(await self.access.look(ADVISED_ON))
         return await self.show(request, template, address, live=drawn, **context)
 
     def wants_stream(self, request: Request) -> bool:
@@ -75,7 +77,7 @@ def _address(request: Request) -> str:
     return f"{request.url.path}?{request.url.query}"
 
 
-def add_fleet_pages(pages: Pages) -> None:
+def add_fleet_pages(pages: Pages, alerts: Alerts) -> None:
     router, access = pages.router, pages.access
 
     @router.get("/live", status_code=204)
@@ -84,7 +86,7 @@ def add_fleet_pages(pages: Pages) -> None:
 
     @router.get("/")
     async def overview(request: Request) -> Response:
-        return await pages.show_live(request, "overview.html", partial(views.overview, access))
+        return await pages.show_live(request, "overview.html", partial(views.overview, access, alerts))
 
     @router.get("/hosts")
     async def hosts(request: Request, q: Search = "", page: Annotated[int, Query(ge=1)] = 1) -> Response:

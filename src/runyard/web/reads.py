@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Query
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
 from runyard.core.history import JobRecord
-from runyard.insight.glance import LISTED, Glance, glance
+from runyard.insight.glance import ADVISED_ON, LISTED, Glance, glance
 from runyard.insight.jobs import Happening, JobView, happening, job_id_in, past_job, run_id_in
 from runyard.insight.standing import TierTimer, tier_timers
 from runyard.insight.state import MOST_WAITING_LISTED, State
@@ -48,7 +48,7 @@ def reads_router(access: FleetAccess) -> APIRouter:
     async def at_a_glance() -> Glance:
         """The verdict, what to change, the head of the queue and recent failures, in a few kB."""
         failures = await asyncio.to_thread(access.history.recent_failures, LISTED)
-        return glance(await access.look(LISTED), failures)
+        return glance(await access.look(ADVISED_ON), failures)
 
     @router.get("/why")
     async def why(job: Search = "") -> Why:

@@ -17,7 +17,7 @@ from runyard.web.analytics import Analytics, Name, PeriodS
 from runyard.web.pages import Pages
 from runyard.web.rendering import render
 
-DECISIONS_LISTED = 30
+DECISIONS_LISTED = 25
 GROUPS_LISTED = 25
 _PRESSURES = [Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL]
 
@@ -26,8 +26,7 @@ _PRESSURES = [Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL]
 class Line:
     label: str
     values: Sequence[float | None]
-    bars: bool = False
-    steps: bool = False
+    bars: bool = False  # else steps
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +34,16 @@ class Chart:
     """As charts.js draws it."""
 
     at: list[int]
-    unit: str  # s, share or count
+    unit: str  # s or count
     lines: list[Line]
     marks: list[float] = field(default_factory=list)  # instants to point out
     levels: list[str] | None = None  # words for 0, 1, 2 and so on
 
     @property
     def is_empty(self) -> bool:
-        return all(value is None or (line.bars and not value) for line in self.lines for value in line.values)
+        # A count of nothing is a plain zero, where a measure of nothing is a gap.
+        nothing = (None, 0) if self.unit == "count" and self.lines[0].bars else (None,)
+        return all(value in nothing for line in self.lines for value in line.values)
 
 
 def add_report_pages(pages: Pages) -> None:
@@ -109,7 +110,7 @@ def add_report_pages(pages: Pages) -> None:
 
 
 def _queue_charts(queue: QueueSeries, marks: list[float]) -> dict[str, Chart]:
-    waits = [Line("p95", queue.wait_p95_s), Line("median", queue.wait_p50_s)]
+    waits = [Line("p95", queue.wait_p95_s, bars=True), Line("median", queue.wait_p50_s, bars=True)]
     return {
         "waits": Chart(queue.at, "s", waits, marks),
         "depth": Chart(queue.at, "count", [Line("waiting", queue.depth, bars=True)], marks),
@@ -118,9 +119,9 @@ def _queue_charts(queue: QueueSeries, marks: list[float]) -> dict[str, Chart]:
 
 
 def _host_charts(vitals: HostSeries, marks: list[float]) -> dict[str, Chart]:
-    slots = [Line("in use", vitals.used), Line("on offer", vitals.slots, steps=True)]
+    slots = [Line("on offer", vitals.slots), Line("in use", vitals.used)]
     levels = [_PRESSURES.index(each) if each in _PRESSURES else None for each in vitals.pressure]
-    pressure = [Line("memory pressure", levels, steps=True)]
+    pressure = [Line("memory pressure", levels)]
     return {
         "slots": Chart(vitals.at, "count", slots, marks),
         "pressure": Chart(vitals.at, "count", pressure, marks, [*map(str, _PRESSURES)]),

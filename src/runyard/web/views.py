@@ -6,16 +6,22 @@ from runyard.app.access import FleetAccess
 from runyard.insight.glance import advice
 from runyard.insight.state import HostView, State
 from runyard.web import reads
+from runyard.web.alerts import Alerts
 from runyard.web.rendering import render
 
 HOSTS_ON_A_PAGE = 20
 JOBS_LISTED = 50
+CLOSED_ALERTS_LISTED = 10
 
 
-async def overview(access: FleetAccess, state: State) -> str:
+async def overview(access: FleetAccess, alerts: Alerts, state: State) -> str:
     failures = await reads.recent_failures(access)
     return await render(
-        "parts/overview.html", state=state, advice=advice(state), failures=failures, alerts=[]
+        "parts/overview.html",
+        state=state,
+        advice=advice(state),
+        failures=failures,
+        alerts=await alerts.alerts(CLOSED_ALERTS_LISTED),
     )
 
 

@@ -1,14 +1,13 @@
-// Draws each [data-chart]: {at, unit, lines: [{label, values, bars?, steps?}], marks?, levels?}.
+// Draws each [data-chart]: {at, unit, lines: [{label, values, bars}], marks?, levels?}.
 import { span } from "./times.js";
 
 const HEIGHT = 190;
-const DASHES = [[], [6, 3], [2, 3], [9, 3, 2, 3]]; // so that lines differ by more than colour
 const SECONDS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
+const COUNTS = [0.5, ...[1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((ten) => [ten, 2 * ten, 5 * ten])];
 const drawn = new Map();
 
 const units = {
   s: (value) => (value < 10 ? `${+value.toFixed(1)} s` : span(value)),
-  share: (value) => `${Math.round(value * 100)}%`,
   count: (value) => value.toLocaleString(undefined, { maximumFractionDigits: 1 }),
 };
 
@@ -19,17 +18,18 @@ function colour(box, name) {
   return resolved;
 }
 
-function seriesOf(box, line, index, word) {
-  const stroke = colour(box, `series-${index % 6}`);
+// The first of two is the outer one, such as a p95 or the slots on offer, and is drawn as a pale backdrop.
+function seriesOf(box, line, isBackdrop, word) {
+  const solid = colour(box, "fill");
+  const tint = (alpha) => solid.replace(")", `, ${alpha})`);
   const { bars, stepped } = uPlot.paths;
   return {
     label: line.label,
-    stroke,
-    width: line.bars ? 0 : 1.75,
-    dash: DASHES[index % DASHES.length].map((length) => length * devicePixelRatio),
-    fill: line.bars ? stroke : index ? undefined : stroke.replace(")", ", 0.09)"),
-    paths: line.bars ? bars({ size: [0.7, 24] }) : line.steps ? stepped({ align: 1 }) : undefined,
-    points: { show: false, filter: line.bars ? undefined : loners, size: 4, fill: stroke },
+    stroke: isBackdrop ? tint(0.45) : solid,
+    width: line.bars ? 0 : isBackdrop ? 1 : 1.5,
+    fill: tint(line.bars ? (isBackdrop ? 0.4 : 1) : isBackdrop ? 0.08 : 0.4),
+    paths: line.bars ? bars({ size: [0.8, 24, 1] }) : stepped({ align: 1 }),
+    points: { show: false, filter: line.bars ? undefined : loners, size: 5, fill: solid },
     value: (_, value) => (value == null ? "" : word(value)),
   };
 }
@@ -74,19 +74,18 @@ function draw(box) {
     height: HEIGHT,
     padding: [10, 16, 0, 0],
     cursor: { y: false, drag: { x: false } },
-    scales: { y: { range: (_, __, most) => [0, Math.max(top, (most ?? 0) * (unit === "s" || unit === "count" ? 1.08 : 1))] } },
+    scales: { y: { range: (_, __, most) => [0, Math.max(top, (most ?? 0) * (levels ? 1 : 1.08))] } },
     axes: [
       { ...axis, size: 28, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map(tick) },
-      { ...axis, size: 62, space: 34, incrs: levels ? [1] : unit === "s" ? SECONDS : undefined, values: (_, ticks) => ticks.map(word) },
+      { ...axis, size: 62, space: 34, incrs: levels ? [1] : unit === "s" ? SECONDS : COUNTS, values: (_, ticks) => ticks.map(word) },
     ],
     series: [
       { label: " ", value: (_, seconds) => (seconds == null ? "" : dated(seconds, { ...day, ...hour })) },
-      ...lines.map((line, index) => seriesOf(box, line, index, word)),
+      ...lines.map((line, index) => seriesOf(box, line, index < lines.length - 1, word)),
     ],
-    legend: { markers: { dash: (_, index) => ["solid", "dashed", "dotted", "dashed"][(index - 1) % 4], width: 2 } },
+    legend: { markers: { width: 1 } },
     hooks: { draw: [(chart) => drawMarks(chart, marks, muted)] },
   };
-  if (!options.axes[1].incrs) delete options.axes[1].incrs;
   return new uPlot(options, [at, ...lines.map((line) => line.values)], box);
 }
 

@@ -1,0 +1,102 @@
+"""The pages and exports on a modelled fleet, with no browser."""
+
+import asyncio
+import csv
+import io
+
+import pytest
+
+from runyard.core.reasons import Reason
+from runyard.web.live import Live
+from tests.web.worlds import REPOS
+
+pytestmark = pytest.mark.anyio
+
+PAGES = (
+    "/",
+    "/hosts",
+    "/jobs",
+    "/jobs/1",
+    "/capacity",
+    "/capacity/settings",
+    "/capacity/replay",
+    "/analytics",
+)
+
+
+async def logged_in(fleet, owner):
+    browser = fleet.client()
+    await browser.get((await owner.post("/api/logins/link")).json()["path"])
+    return browser
+
+
+@pytest.mark.parametrize(("hosts", "jobs"), [(0, 0), (200, 5000)], ids=["empty", "large"])
+async def test_every_page_stays_small_whatever_the_fleet(open_site, hosts, jobs):
+    fleet, owner = await open_site(hosts=hosts, jobs=jobs)
+    browser = await logged_in(fleet, owner)
+
+    for path in (*PAGES, "/hosts?page=99", "/jobs?q=shard"):
+        page = await browser.get(path)
+        assert (page.status_code, len(page.content) < 150_000) == (200, True), path
+    assert len((await owner.get("/api/glance")).content) < 8000
+
+
+async def test_the_glance_says_what_to_change_once_for_each_cause(open_site):
+    fleet, owner = await open_site(jobs=10)
+    fleet.push(REPOS[0], ["train"], labels=("self-hosted", "gpu"))
+    fleet.world.run_for(20)
+    fleet.push(REPOS[1], ["hosted"], labels=("ubuntu-latest",))
+    fleet.world.run_for(20)
+
+    advice = (await owner.get("/api/glance")).json()["advice"]
+
+    assert [each["reason"] for each in advice] == [Reason.HOST_SATURATION, Reason.LABEL_MISMATCH]
+
+
+async def test_settings_are_read_only_where_there_is_no_daemon(open_site):
+    fleet, owner = await open_site()
+    before = fleet.settings.file.read_text()
+
+    assert (await owner.get("/api/settings")).json()["read_only"]
+    assert (await owner.post("/api/settings", json={"changes": {"host.slots": 9}})).status_code == 400
+    assert fleet.settings.file.read_text() == before
+
+
+async def test_no_exported_cell_is_a_formula(open_site):
+    fleet, owner = await open_site(slots=4)
+    names = ("=1+1", "+1", "@SUM(A1)", "plain;=1+1")
+    for name in names:
+        fleet.push(REPOS[0], ["job"], workflow=name, duration_s=5)
+    fleet.world.run_for(60)
+
+    exported = (await owner.get("/api/export/times.csv", params={"by": "workflow"})).text
+
+    rows = list(csv.DictReader(io.StringIO(exported)))
+    assert {row["name"] for row in rows} == {"'=1+1", "'+1", "'@SUM(A1)", "plain;'=1+1"}
+    assert {row["figures_jobs"] for row in rows} == {"1"}
+
+
+async def test_a_live_page_is_drawn_once_for_all_and_only_while_watched(open_site):
+    fleet, _ = await open_site()
+    live, drawn = Live(fleet), []
+
+    async def draw(state):
+        drawn.append(state)
+        return "one\ntwo"
+
+    async def allowed():
+        return True
+
+    async def first_news(events):
+        await anext(events)  # the beat
+        return await anext(events)
+
+    viewers = [live.watch("/", draw, allowed) for _ in range(20)]
+    assert fleet.looks == 0
+
+    assert set(await asyncio.gather(*map(first_news, viewers))) == {b"data: one\ndata: two\n\n"}
+    assert (fleet.looks, len(drawn)) == (1, 1)
+    for viewer in viewers:
+        await viewer.aclose()
+    assert live.drawn("/") == ""
+    live.close()
