@@ -20,11 +20,7 @@ def own_litter(paths: HostPaths) -> Iterator[Litter]:
             yield from _leases(paths, Kind.WORK, paths.work / owner / repo)
     for scope in subfolders(paths.browsers):
         for litter in _leases(paths, Kind.BROWSERS, paths.browsers / scope):
-            caches = [litter.path / name for name in subfolders(litter.path)]
-            if litter.kind is Kind.LEFTOVER or any(map(listing, caches)):
-                yield litter
-            for cache in caches:
-                yield from dirlock_in(cache, litter.guard)
+            yield from _unless_empty(litter) if litter.kind is Kind.BROWSERS else [litter]
     yield from _superseded(paths)
     if names := tuple(listing(paths.trash)):
         yield Litter(Kind.LEFTOVER, paths.trash, names, Guard())
@@ -42,6 +38,16 @@ def _leases(paths: HostPaths, kind: Kind, parent: Path) -> Iterator[Litter]:
         if name.isdecimal():
             yield Litter(kind, parent, (name,), _guard(paths, parent / name), found.st_mtime)
     yield from leftovers_in(parent, Guard())
+
+
+def _unless_empty(lease: Litter) -> list[Litter]:
+    """Most jobs never install a browser."""
+    try:
+        caches = [lease.path / name for name in subfolders(lease.path)]
+        locks = [lock for cache in caches for lock in dirlock_in(cache, lease.guard)]
+        return [lease, *locks] if any(map(listing, caches)) else []
+    except PermissionError:  # a job has closed it
+        return [lease]
 
 
 def _superseded(paths: HostPaths) -> Iterator[Litter]:

@@ -1,0 +1,1 @@
+"""`runyard doctor`: checks that change nothing, each of which names its fix."""
