@@ -66,7 +66,7 @@ def test_one_batch_ends_with_a_summary(demo):
     out, errors = demo.start("--once").end(0)
 
     assert "12 of 12 jobs succeeded" in out
-    assert "stand-in" in out
+    assert "1 stand-in instance took the overflow; 0 still running" in out
     assert errors == ""
 
 

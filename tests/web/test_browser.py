@@ -100,7 +100,7 @@ def page(browser, demo):
 
 def go_to(page, *names):
     for name in names:
-        page.get_by_role("link", name=name, exact=True).click()
+        page.get_by_role("link", name=name, exact=True).first.click()
 
 
 def test_the_overview_follows_the_fleet_and_a_job_tells_its_story(page):

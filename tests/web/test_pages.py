@@ -3,11 +3,15 @@
 import asyncio
 import csv
 import io
+import socket
 
+import httpx2
 import pytest
 
 from runyard.core.reasons import Reason
-from runyard.web.live import Live
+from runyard.web.live import Live, View
+from runyard.web.server import serve_on
+from tests.support.waiting import eventually
 from tests.web.worlds import REPOS
 
 pytestmark = pytest.mark.anyio
@@ -91,7 +95,7 @@ async def test_a_live_page_is_drawn_once_for_all_and_only_while_watched(open_sit
         await anext(events)  # the beat
         return await anext(events)
 
-    viewers = [live.watch("/", draw, allowed) for _ in range(20)]
+    viewers = [live.watch("/", View(draw), allowed) for _ in range(20)]
     assert fleet.looks == 0
 
     assert set(await asyncio.gather(*map(first_news, viewers))) == {b"data: one\ndata: two\n\n"}
@@ -100,3 +104,19 @@ async def test_a_live_page_is_drawn_once_for_all_and_only_while_watched(open_sit
         await viewer.aclose()
     assert live.drawn("/") == ""
     live.close()
+
+
+async def test_nothing_is_drawn_for_a_viewer_who_has_gone(open_site):
+    def is_drawing():
+        return any("_draw_while_watched" in repr(task) for task in asyncio.all_tasks(loop))
+
+    fleet, owner = await open_site()
+    cookies, loop = (await logged_in(fleet, owner)).cookies, asyncio.get_running_loop()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/hosts"
+        async with serve_on(listener, fleet), httpx2.AsyncClient(cookies=cookies, trust_env=False) as viewer:
+            async with viewer.stream("GET", url, headers={"accept": "text/event-stream"}) as events:
+                await anext(line async for line in events.aiter_lines() if "build-001" in line)
+                assert is_drawing()
+
+            await eventually(lambda: not is_drawing(), "the drawing to stop")

@@ -96,7 +96,7 @@ def _pushes(week: _Week) -> Iterator[float]:
     """Busiest at this time of each day, so that the latest hours have something to show."""
     at = week.now - DAYS * DAY_S
     while (at := at + week.random.expovariate(1 / 240)) < week.now - 600:
-        if week.random.random() < 0.2 + 0.8 * math.cos((week.now - at) / DAY_S * math.pi + 0.5) ** 4:
+        if week.random.random() < 0.2 + 0.8 * math.cos((week.now - at) / DAY_S * math.pi - 0.6) ** 4:
             yield at
 
 

@@ -19,6 +19,7 @@ from runyard.app.demo import Demo
 from runyard.app.demo_hosts import StandInCloud, joined, settings_of, standing_runner
 from runyard.app.demo_work import LANE_LABEL, POOL, STANDBY, STANDING_REPO, STUDIO, WORKFLOW_FILE, Work
 from runyard.app.reload import ConfigWatch
+from runyard.app.settings_edit import apply_audited
 from runyard.app.state_dir import write_private
 from runyard.app.tasks import in_background
 from runyard.config.load import load_settings
@@ -63,7 +64,7 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
         if cast is Cast.FLEET:
             await stack.enter_async_context(joined(daemon, standby))
         watch = ConfigWatch(config, partial(load_settings, config), settings)
-        await stack.enter_async_context(in_background(watch.run(daemon.apply)))
+        await stack.enter_async_context(in_background(watch.run(partial(apply_audited, daemon))))
         yield Demo(sandbox, daemon, cloud, work, real_runner=runner_dir is not None)
 
 

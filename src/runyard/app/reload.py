@@ -24,7 +24,7 @@ class ConfigWatch:
         self._running = self._written = settings
         self._was_broken = False
 
-    async def run(self, apply: Callable[[Settings], None]) -> None:
+    async def run(self, apply: Callable[[Settings], object]) -> None:
         """A file is read once it has stayed the same for two looks, since an editor may empty it first."""
         seen, loaded = self._stamp(), None
         while True:
@@ -42,7 +42,7 @@ class ConfigWatch:
             return ()
         return (status.st_ino, status.st_size, status.st_ctime_ns) if status else ()
 
-    def _reload(self, apply: Callable[[Settings], None]) -> None:
+    def _reload(self, apply: Callable[[Settings], object]) -> None:
         try:
             written = self._load()
             if written.file is None and self._running.file:

@@ -65,8 +65,8 @@ def in_force(settings: Settings) -> dict[str, Setting]:
 
 
 def settings_view(access: FleetAccess) -> SettingsView:
-    settings = access.settings
-    return SettingsView(settings.file and str(settings.file), _why_read_only(access), [*_settings(settings)])
+    file = access.settings.file
+    return SettingsView(str(file) if file else None, _why_read_only(access), [*_settings(access.settings)])
 
 
 def check_editable(settings: Settings, keys: Iterable[str]) -> None:
@@ -86,23 +86,22 @@ async def edit_settings(access: FleetAccess, wanted: Mapping[str, Value]) -> lis
     written = await asyncio.to_thread(_write, before, wanted)
     # The command line may have named more repositories than the file does.
     policy = replace(written.policy, repos=before.policy.repos, owners=before.policy.owners)
-    access.apply(without_restart(before, replace(written, policy=policy))[0])
-    changes = changes_between(before, access.settings)
-    now = time.time()  # what shares an instant is one change to the analytics
+    return apply_audited(access, without_restart(before, replace(written, policy=policy))[0])
+
+
+def apply_audited(daemon: Daemon, settings: Settings) -> list[Change]:
+    old, now = in_force(daemon.settings), time.time()  # what shares an instant is one change to the analytics
+    daemon.apply(settings)
+    changes = [
+        Change(key, old[key].value, new.value)
+        for key, new in in_force(settings).items()
+        if key in old and old[key].value != new.value
+    ]
     decisions = [_decision(change, now) for change in changes]
-    access.archive.add(decisions)
+    daemon.archive.add(decisions)
     for decision in decisions:
         announce(decision)
     return changes
-
-
-def changes_between(before: Settings, after: Settings) -> list[Change]:
-    old = in_force(before)
-    return [
-        Change(key, old[key].value, new.value)
-        for key, new in in_force(after).items()
-        if key in old and old[key].value != new.value
-    ]
 
 
 def _decision(change: Change, now: float) -> Decision:

@@ -42,7 +42,8 @@ class Keys:
     def name_of(self, secret: str, kind: KeyKind, now: float) -> str | None:
         """None unless it is a live key of that kind."""
         with self._database.reading() as connection:
-            return connection.scalar(select(api_keys.c.name).where(_is(secret, kind, now)))
+            name: str | None = connection.scalar(select(api_keys.c.name).where(_is(secret, kind, now)))
+        return name
 
     def spend(self, secret: str, kind: KeyKind, now: float) -> bool:
         """True for one caller alone. A wrong secret writes nothing, so guessing cannot hold up the writer."""

@@ -11,23 +11,26 @@ from fastapi.sse import format_sse_event
 
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
-from runyard.insight.glance import ADVISED_ON
 from runyard.insight.state import State
 
 log = structlog.get_logger()
 
 AT_MOST_EVERY_S = 1.0
-REST_PER_WORK = 9  # so that live pages take a tenth of the time at most, however large the fleet
+REST_PER_WORK = 19  # so that live pages take a twentieth of the time at most, however large the fleet
 ASK_STACK_EVERY_S = 5.0
 BEAT_EVERY_S = 10.0
 MOST_TOPICS = 64
 
-Draw = Callable[[State], Awaitable[str]]
+
+@dataclass(frozen=True, slots=True)
+class View:
+    draw: Callable[[State], Awaitable[str]]
+    listed: int = 0  # the waiting jobs that it needs, which are most of what a look costs the control loop
 
 
 @dataclass(slots=True)
 class _Topic:
-    draw: Draw
+    view: View
     html: str = ""
     event: bytes = b""
     viewers: set[asyncio.Event] = field(default_factory=set)
@@ -49,10 +52,10 @@ class Live:
         return address in self._topics or len(self._topics) < MOST_TOPICS
 
     async def watch(
-        self, address: str, draw: Draw, still_allowed: Callable[[], Awaitable[object]]
+        self, address: str, view: View, still_allowed: Callable[[], Awaitable[object]]
     ) -> AsyncIterator[bytes]:
         """A slow viewer skips to the newest. The beat carries our time, and shows that the line is alive."""
-        topic = self._topics.setdefault(address, _Topic(draw))
+        topic = self._topics.setdefault(address, _Topic(view))
         news, beat_at = asyncio.Event(), 0.0
         topic.viewers.add(news)
         if topic.event:
@@ -101,9 +104,10 @@ class Live:
 
     async def _draw_all(self) -> None:
         try:
-            state = await self._access.look(ADVISED_ON)
-            for topic in list(self._topics.values()):
-                topic.html = await topic.draw(state)
+            topics = list(self._topics.values())
+            state = await self._access.look(max(topic.view.listed for topic in topics))
+            for topic in topics:
+                topic.html = await topic.view.draw(state)
                 _offer(topic, format_sse_event(data_str=topic.html))
         except Exception as error:  # the next look may work, and until then the pages must say so
             log.warning("dashboard not drawn", evidence=repr(error))

@@ -17,7 +17,7 @@ from runyard.insight.glance import ADVISED_ON
 from runyard.web import views
 from runyard.web.alerts import Alerts
 from runyard.web.gate import Gate, Right
-from runyard.web.live import Draw, Live
+from runyard.web.live import Live, View
 from runyard.web.reads import Search
 from runyard.web.rendering import render
 
@@ -54,22 +54,22 @@ class Pages:
         )
         return HTMLResponse(html)
 
-    async def show_live(self, request: Request, template: str, draw: Draw, **context: object) -> Response:
+    async def show_live(self, request: Request, template: str, view: View, **context: object) -> Response:
         """The same address gives the page, or to an EventSource the stream of its live part."""
         if self.wants_stream(request):
-            return self.stream(request, draw)
+            return self.stream(request, view)
         address = _address(request)
-        drawn = self.live.drawn(address) or await draw(await self.access.look(ADVISED_ON))
+        drawn = self.live.drawn(address) or await view.draw(await self.access.look(view.listed))
         return await self.show(request, template, address, live=drawn, **context)
 
     def wants_stream(self, request: Request) -> bool:
         return request.headers.get("accept") == "text/event-stream"
 
-    def stream(self, request: Request, draw: Draw) -> Response:
+    def stream(self, request: Request, view: View) -> Response:
         address = _address(request)
         if not self.live.has_room_for(address):
             return Response(status_code=503)
-        events = self.live.watch(address, draw, partial(self._gate.of_browser, request))
+        events = self.live.watch(address, view, partial(self._gate.of_browser, request))
         return EventSourceResponse(events, headers={"x-accel-buffering": "no"})
 
 
@@ -86,21 +86,23 @@ def add_fleet_pages(pages: Pages, alerts: Alerts) -> None:
 
     @router.get("/")
     async def overview(request: Request) -> Response:
-        return await pages.show_live(request, "overview.html", partial(views.overview, access, alerts))
+        view = View(partial(views.overview, access, alerts), ADVISED_ON)
+        return await pages.show_live(request, "overview.html", view)
 
     @router.get("/hosts")
     async def hosts(request: Request, q: Search = "", page: Annotated[int, Query(ge=1)] = 1) -> Response:
-        return await pages.show_live(
-            request, "hosts.html", partial(views.hosts, access, q.strip(), page), q=q
-        )
+        view = View(partial(views.hosts, access, q.strip(), page))
+        return await pages.show_live(request, "hosts.html", view, q=q)
 
     @router.get("/jobs")
     async def jobs(request: Request, q: Search = "") -> Response:
-        return await pages.show_live(request, "jobs.html", partial(views.jobs, access, q.strip()), q=q)
+        view = View(partial(views.jobs, access, q.strip()), 0 if q.strip() else views.JOBS_LISTED)
+        return await pages.show_live(request, "jobs.html", view, q=q)
 
     @router.get("/jobs/{job_id:int}")
     async def job(request: Request, job_id: int) -> Response:
-        return await pages.show_live(request, "job.html", partial(views.job, access, job_id), job_id=job_id)
+        view = View(partial(views.job, access, job_id))
+        return await pages.show_live(request, "job.html", view, job_id=job_id)
 
 
 def add_settings_pages(pages: Pages, scenarios: Scenarios) -> None:

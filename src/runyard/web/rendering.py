@@ -67,7 +67,9 @@ def _number(value: float | None, places: int = 0) -> str:
 
 def _share(fraction: float | None) -> str:
     return (
-        _NONE if fraction is None else f"{fraction:.{1 if 0 < fraction < 0.1 or 0.99 < fraction < 1 else 0}%}"
+        _NONE
+        if fraction is None
+        else f"{fraction:.{1 if 0 < fraction < 0.0995 or 0.99 < fraction < 1 else 0}%}"
     )
 
 

@@ -14,6 +14,7 @@ from runyard.insight.analytics.times import By, Order
 from runyard.insight.state import State
 from runyard.store.blocks import DAY_S
 from runyard.web.analytics import Analytics, Name, PeriodS
+from runyard.web.live import View
 from runyard.web.pages import Pages
 from runyard.web.rendering import render
 
@@ -76,14 +77,14 @@ def add_report_pages(pages: Pages) -> None:
             )
 
         if pages.wants_stream(request):
-            return pages.stream(request, decisions)
+            return pages.stream(request, View(decisions))
         state, marks = await access.look(0), await changed_at(period_s)
         pools = [pool.name for pool in state.pools]
         vitals = await reports.vitals(period_s, *(("", host) if host in pools else (host, "")))
         return await pages.show_live(
             request,
             "capacity.html",
-            decisions,
+            View(decisions),
             chosen=chosen,
             places=[*(each.name for each in state.hosts if not each.pool), *pools],
             settings=in_force(access.settings),

@@ -48,7 +48,7 @@ async def hosts(access: FleetAccess, text: str, page: int, state: State) -> str:
 
 def _matches(host: HostView, text: str) -> bool:
     names = (host.name, host.pool, *host.labels, *(runner.key for runner in host.standing))
-    return any(text in name for name in names)
+    return host.blocked is not None if text == "is:blocked" else any(text in name for name in names)
 
 
 async def jobs(access: FleetAccess, text: str, state: State) -> str:

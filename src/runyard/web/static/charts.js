@@ -18,16 +18,16 @@ function colour(box, name) {
   return resolved;
 }
 
-// The first of two is the outer one, such as a p95 or the slots on offer, and is drawn as a pale backdrop.
+// The first of two is the outer one, such as a p95 or the slots on offer, and is drawn as a grey backdrop.
 function seriesOf(box, line, isBackdrop, word) {
-  const solid = colour(box, "fill");
+  const solid = colour(box, isBackdrop ? "muted" : "fill");
   const tint = (alpha) => solid.replace(")", `, ${alpha})`);
   const { bars, stepped } = uPlot.paths;
   return {
     label: line.label,
-    stroke: isBackdrop ? tint(0.45) : solid,
-    width: line.bars ? 0 : isBackdrop ? 1 : 1.5,
-    fill: tint(line.bars ? (isBackdrop ? 0.4 : 1) : isBackdrop ? 0.08 : 0.4),
+    stroke: solid,
+    width: line.bars ? 0 : 1,
+    fill: tint(line.bars ? (isBackdrop ? 0.65 : 1) : isBackdrop ? 0.1 : 0.55),
     paths: line.bars ? bars({ size: [0.8, 24, 1] }) : stepped({ align: 1 }),
     points: { show: false, filter: line.bars ? undefined : loners, size: 5, fill: solid },
     value: (_, value) => (value == null ? "" : word(value)),

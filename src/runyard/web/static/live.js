@@ -66,7 +66,10 @@ function connect() {
   source = new EventSource(region.dataset.source);
   source.onerror = lost;
   timer = setTimeout(lost, SILENT_FOR_MS);
-  on("beat", (data) => setServerTime(Number(data)));
+  on("beat", (data) => {
+    setServerTime(Number(data));
+    if (!document.body.dataset.line) show("live");
+  });
   on("trouble", (data) => show("trouble", data));
   on("message", (data) => {
     unshown = data;
