@@ -24,6 +24,7 @@ FIXED_AT_START = {
     "aws.stack": ("aws.stack",),
     "aws.controller": ("aws.serverless",),
     "pools.NAME.region": ("aws.region",),
+    "store.url": ("store_url",),
     "store.keep_days": ("keep_history_days",),
 }
 

@@ -102,6 +102,7 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
         ),
         keep_history_days=config.store.keep_days,
         agents=AgentsSettings(config.agents.listen, config.agents.address),
+        store_url=config.store.url,
         aws=aws_settings(config.aws, config.pools),
         costs=Costs(**config.costs.model_dump()),
         alerts=alert_settings(config.alerts),

@@ -4,8 +4,6 @@ import platform
 import re
 import socket
 
-import psutil
-
 from runyard.config.values import MAX_NAME_LENGTH
 
 CORES_PER_SLOT = 2
@@ -18,6 +16,8 @@ def host_name() -> str:
 
 
 def slots() -> int:
+    import psutil  # the Lambda reads a config too, and has no use for it
+
     # Rounded, because the kernel keeps some: a 16 GB machine reports about 15.6.
     memory_gb = round(psutil.virtual_memory().total / 2**30)
     return max(1, min((psutil.cpu_count() or 1) // CORES_PER_SLOT, memory_gb // MEMORY_GB_PER_SLOT))

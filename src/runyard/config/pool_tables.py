@@ -147,7 +147,7 @@ class PoolTable(Table):
 
 
 class AwsTable(Table):
-    stack: Annotated[str, _shaped(_AWS_NAME, _NAMED, "runyard")] = Field(
+    stack: Annotated[str, _shaped(f"(?=...){_AWS_NAME}", _NAMED.replace("up", "3"), "runyard")] = Field(
         default=AwsSettings().stack, description="The CloudFormation stack's name. Each fleet needs its own."
     )
     controller: Literal["local", "lambda"] = Field(

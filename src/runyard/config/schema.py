@@ -164,6 +164,12 @@ class AgentsTable(Table):
 
 
 class StoreTable(Table):
+    url: Annotated[str, AfterValidator(values.store_url)] | None = Field(
+        default=None,
+        repr=False,
+        json_schema_extra={"default_text": "SQLite, in `state_dir`"},
+        description="A `postgresql://` URL, as libpq reads it. `?passfile=PATH` keeps the password out.",
+    )
     keep_days: int = Field(default=90, ge=1, le=36500, description="How many days of history to keep.")
 
 

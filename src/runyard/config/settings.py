@@ -120,6 +120,7 @@ class Settings:
     host: HostSettings
     keep_history_days: int
     agents: AgentsSettings = AgentsSettings()
+    store_url: str | None = field(default=None, repr=False)  # may hold a password
     aws: AwsSettings = AwsSettings()
     costs: Costs = field(default_factory=Costs)
     alerts: AlertSettings = AlertSettings()

@@ -39,6 +39,14 @@ def github_url(text: str) -> str:
     return f"{url.scheme}://{netloc}"
 
 
+def store_url(text: str) -> str:
+    # The text is never quoted back: it may hold a password.
+    scheme, found, rest = text.strip().partition("://")
+    if not found or scheme.lower() not in ("postgresql", "postgres") or not rest.isprintable():
+        raise ValueError('must be as in "postgresql://user@host/database"; leave it out for SQLite')
+    return f"postgresql://{rest}"
+
+
 def repo_or_wildcard(text: str, github: str | None) -> str:
     path = _path_on(github, text).removesuffix(".git")
     if not re.fullmatch(rf"{_OWNER}/({_REPO}|\*)", path):
