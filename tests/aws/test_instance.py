@@ -14,8 +14,8 @@ from runyard.core.hosts import Desired, Phase, RunnerOrder, RunnerPackage
 from runyard.core.pools import PoolSpec
 from runyard.sandbox import standin
 from runyard.wire.messages import PROTOCOL
-from tests.support.aws import ROLE_ID
-from tests.support.instances import Instances, bare_boot, runner_tarball, stock_image
+from tests.support.aws import ROLE_ID, stock_image
+from tests.support.instances import Instances, bare_boot, runner_tarball
 from tests.support.instances_root import needs_scratch_root
 from tests.support.sandbox import running_sandbox
 from tests.support.waiting import until
@@ -72,7 +72,7 @@ class Desk:
 def desk(aws, tmp_path):
     account = aws.bare_stack()
     script = user_data(bare_boot(account, "big"))
-    account.client("ec2").run_instances(ImageId=stock_image(account), MinCount=1, MaxCount=1, UserData=script)
+    account.client("ec2").run_instances(ImageId=stock_image(), MinCount=1, MaxCount=1, UserData=script)
     tarball = runner_tarball(standin.install(tmp_path / "stand-in"), tmp_path)
     with running_sandbox(REPO) as sandbox, Instances(tmp_path, aws) as instances:
         url = tarball_url(sandbox, tarball)

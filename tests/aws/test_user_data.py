@@ -14,7 +14,8 @@ from runyard.host.account import job_account
 from runyard.host.installs import Installs
 from runyard.host.layout import Layout
 from runyard.sandbox import standin
-from tests.support.instances import Instances, bare_boot, runner_tarball, stock_image
+from tests.support.aws import stock_image
+from tests.support.instances import Instances, bare_boot, runner_tarball
 from tests.support.instances_root import needs_scratch_root
 from tests.support.waiting import until
 
@@ -32,7 +33,7 @@ def launch(aws, account, tmp_path):
     def start(script, image=None):
         number = len(instances.played)
         account.client("ec2").run_instances(
-            ImageId=image or stock_image(account), MinCount=1, MaxCount=1, UserData=script
+            ImageId=image or stock_image(), MinCount=1, MaxCount=1, UserData=script
         )
         return instances.nth(number)
 

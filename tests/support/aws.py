@@ -41,6 +41,11 @@ def keys_of(instance_id):
     return {"AWS_ACCESS_KEY_ID": f"ASIA{instance_id}", "AWS_SECRET_ACCESS_KEY": "dummy"}
 
 
+def stock_image():
+    """DescribeImages would take seconds."""
+    return next(iter(_backend("ec2").amis))
+
+
 @dataclass
 class Call:
     instance_id: str | None  # of the caller
@@ -115,7 +120,7 @@ class Aws:
         for queue in (names.reports_queue, names.events_queue):
             account.client("sqs").create_queue(QueueName=queue)
         account.client("s3").create_bucket(Bucket=account.bucket)
-        image = ec2.describe_images()["Images"][0]["ImageId"]
+        image = stock_image()
         for pool in pools:
             ec2.create_launch_template(
                 LaunchTemplateName=names.launch_template(pool), LaunchTemplateData={"ImageId": image}

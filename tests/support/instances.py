@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from runyard.aws.user_data import Boot, Stored, user_data
+from runyard.aws.user_data import Boot, Stored
 from tests.support.aws import keys_of
 from tests.support.instances_metadata import MetadataService
 from tests.support.instances_root import PATH, boot_command, make_root
@@ -162,28 +162,18 @@ def age_notes(notes_dir, by_s):
         os.utime(note, (time.time(), note.stat().st_mtime - by_s))
 
 
-def bare_boot(account, pool, setup=None, release="1"):
-    """For `Aws.bare_stack`, with a bundle that only the stand-in for pip accepts."""
+def hollow_bundle(release="1"):
+    """Only the stand-in for pip accepts it."""
     bundle = io.BytesIO()
     with tarfile.open(fileobj=bundle, mode="w") as archive:
         archive.addfile(tarfile.TarInfo(f"wheels/runyard-{release}-py3-none-any.whl"))
-    stored = [_store(account, each) for each in (gzip.compress(bundle.getvalue(), mtime=0), setup) if each]
+    return gzip.compress(bundle.getvalue(), mtime=0)
+
+
+def bare_boot(account, pool, setup=None, release="1"):
+    """For `Aws.bare_stack`."""
+    stored = [_store(account, each) for each in (hollow_bundle(release), setup) if each]
     return Boot(account.names.stack, account.region, account.bucket, pool, *stored)
-
-
-def set_user_data(account, boot):
-    account.client("ec2").create_launch_template_version(
-        LaunchTemplateName=account.names.launch_template(boot.pool),
-        LaunchTemplateData={
-            "ImageId": stock_image(account),
-            "UserData": base64.b64encode(user_data(boot).encode()).decode(),
-            "InstanceInitiatedShutdownBehavior": "terminate",
-        },
-    )
-
-
-def stock_image(account):
-    return account.client("ec2").describe_images(Owners=["amazon"])["Images"][0]["ImageId"]
 
 
 def runner_tarball(runner_dir, folder):

@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 READ_NOTICE_EVERY_S = 5.0
 RETRY_AFTER_S = 1.0
+_MAY_PASS: tuple[type[Exception], ...] = (*AWS_ERRORS, NoMetadata, Unreadable)
 
 
 class RentedHost:
@@ -111,7 +112,7 @@ class RentedHost:
         while True:
             try:
                 result = await asyncio.to_thread(attempt)
-            except (*AWS_ERRORS, NoMetadata, Unreadable) as error:
+            except _MAY_PASS as error:
                 if task not in self._failing:
                     log.warning(f"cannot {task}", says="Jobs go on, and it is retried", evidence=str(error))
                 self._failing.add(task)
