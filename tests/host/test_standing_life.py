@@ -194,7 +194,7 @@ def test_a_job_with_no_hook_takes_a_slot_and_its_lanes_from_single_use_runners(y
     yard.finish("r", job)
     counts(yard)
     assert max(len(report.other_slots) for report in yard.reports) == 1
-    assert not (yard.state_dir / "host/hook").exists()
+    assert not (yard.state_dir / "host/hook/variables.sh").exists()
 
 
 def test_a_hook_waits_for_a_job_that_has_none_and_each_job_counts_once(yard):

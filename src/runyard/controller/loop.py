@@ -30,7 +30,7 @@ from runyard.core.facts import (
     ShutdownRequested,
 )
 from runyard.core.fleet import Fleet, Outcome
-from runyard.core.history import AdmissionRecord, Entry, Notice
+from runyard.core.history import AdmissionRecord, Entry, Notice, OutcomesRecord
 from runyard.core.hosts import Desired, HostReport
 from runyard.core.journal import Journal, LeaseLost, Stage, Unwritable
 from runyard.core.policy import Policy
@@ -255,10 +255,12 @@ class Controller:
                 self._announce(entry)
 
     def _stored(self, entries: Sequence[Entry]) -> None:
-        """A host forgets a decision of its hook only once we have it safe."""
+        """A host forgets what its hook has left only once we have it safe."""
         for entry in entries:
             if isinstance(entry, AdmissionRecord):
                 self.observe(AdmissionsStored(entry.host, frozenset((entry.admission.id,))))
+            elif isinstance(entry, OutcomesRecord):
+                self.observe(AdmissionsStored(entry.host, frozenset((entry.batch.id,))))
 
     def _set_off(self, call: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(call)

@@ -181,6 +181,8 @@ class HostEnrolled:
 
 @value
 class AdmissionsStored:
+    """Or batches of test outcomes, which the job hook also leaves and which travel the same way."""
+
     host: str
     ids: frozenset[str]
 

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from runyard.core.jobs import Job
+from runyard.core.outcomes import OutcomeBatch
 from runyard.core.reasons import Problem, Reason
 from runyard.core.standing import Admission
 from runyard.core.values import value
@@ -60,6 +61,14 @@ class AdmissionRecord:
 
 
 @value
+class OutcomesRecord:
+    """The store keeps each test's outcome once, in whichever batches it comes."""
+
+    host: str
+    batch: OutcomeBatch
+
+
+@value
 class InstanceRecord:
     """An instance's newest known state. Given at its launch, its first report and its end."""
 
@@ -91,4 +100,6 @@ class Counted:
     count: int = 1
 
 
-Entry = JobRecord | Decision | RunnerEvent | Notice | AdmissionRecord | InstanceRecord | Counted
+Entry = (
+    JobRecord | Decision | RunnerEvent | Notice | AdmissionRecord | OutcomesRecord | InstanceRecord | Counted
+)

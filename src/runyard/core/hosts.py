@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from runyard.admission import HOST
 from runyard.core.jobs import is_repo, owner_of
+from runyard.core.outcomes import OutcomeBatch
 from runyard.core.reasons import Problem, Reason
 from runyard.core.rules import Mode
 from runyard.core.standing import Admission, StandingOrders, StandingReport, TaskResult
@@ -157,6 +158,7 @@ class HostReport:
     off_hours: bool = False
     stale: Problem | None = None  # its runner program works, but a newer one could not be installed
     caches: tuple[Cache, ...] = ()  # the biggest first, as last measured
+    outcomes: tuple[OutcomeBatch, ...] = ()  # forgotten as `admissions` are
 
 
 @value

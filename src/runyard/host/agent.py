@@ -22,6 +22,7 @@ from runyard.host.crew import Crew
 from runyard.host.hook.site import HookSite
 from runyard.host.installs import Installs
 from runyard.host.layout import Layout
+from runyard.host.outcomes.collector import Collector
 from runyard.host.probes import Probes
 from runyard.host.processes import ProcessLauncher
 from runyard.host.programs import checked_runner_dir
@@ -62,6 +63,7 @@ class Agent:
         self._installs = Installs(layout, runner_dir, env, launcher.prepare, self._wake)
         self._site = HookSite(state_dir, account)
         self._publisher = Publisher(self._site, config_file)
+        self._outcomes = Collector(state_dir, self._site, account.uid)
         self._tender = Tender(
             Yard(state_dir, layout, account, self._installs, self._site), settings, self._wake
         )
@@ -214,6 +216,7 @@ class Agent:
             off_hours=self._off_hours,
             stale=status.stale,
             caches=self._steward.caches,
+            outcomes=self._outcomes.collect(self._acted_on, thorough=due),
         )
 
     def _is_news(self, report: HostReport) -> bool:

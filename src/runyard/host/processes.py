@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runyard.host import identity
 from runyard.host.account import Account
+from runyard.host.hook.stubs import single_use_hook
 from runyard.host.launcher import Instance, Launch, Sighting
 from runyard.host.layout import ROOT, Layout, create_private, make_folder
 from runyard.host.leftovers import MARK_VARIABLE, end_leftovers, mark_limits, new_mark
@@ -40,10 +41,11 @@ class ProcessLauncher:
         folder, account, mark = self._layout.runner(launch.name), self._account, new_mark()
         root = folder / ROOT
         files = config_files(launch.jit_config, launch.work_folder or root / "_work")
+        hook_files, hook_env = single_use_hook(root, self._layout.base / "hook", self._env)
         with open(create_private(folder / _OUTPUT), "ab") as output:
             gate = _spawn_gate(output.fileno())  # first, so that it starts up while the root is built
         try:
-            build_root(root, launch.program, files, self._stock, account)
+            build_root(root, launch.program, files | hook_files, self._stock, account)
             make_folder(folder / _COUNTERS)
             for name in ("Runner.perf", "Worker.perf"):
                 os.close(create_private(folder / _COUNTERS / name))
@@ -55,7 +57,7 @@ class ProcessLauncher:
             raise
         env = {**launch.env, **self._env, MARK_VARIABLE: str(mark), "RUNNER_PERFLOG": str(folder / _COUNTERS)}
         argv = [str(root / "bin/Runner.Listener"), "run"]
-        command = marshal.dumps((argv, env, str(root), _user(account), mark_limits(mark), False))
+        command = marshal.dumps((argv, env | hook_env, str(root), _user(account), mark_limits(mark), False))
         return _Process(self._layout, folder, f"{listener} {mark}", gate, command)
 
     def find(self, name: str, handle: str) -> Instance:

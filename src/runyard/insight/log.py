@@ -5,7 +5,16 @@ import sys
 
 import structlog
 
-from runyard.core.history import AdmissionRecord, Counted, Decision, Entry, InstanceRecord, JobRecord, Notice
+from runyard.core.history import (
+    AdmissionRecord,
+    Counted,
+    Decision,
+    Entry,
+    InstanceRecord,
+    JobRecord,
+    Notice,
+    OutcomesRecord,
+)
 from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
 from runyard.insight.wording import WORDING
@@ -56,7 +65,7 @@ class _Stderr:
 
 
 def announce(entry: Entry) -> None:
-    if isinstance(entry, JobRecord | InstanceRecord | Counted):
+    if isinstance(entry, JobRecord | InstanceRecord | OutcomesRecord | Counted):
         return
     if isinstance(entry, AdmissionRecord):
         held = entry.admission

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 
 from runyard.core.hosts import MOST_CACHE_NAME, MOST_CACHES, HostReport, RunnerReport
+from runyard.core.outcomes import LONGEST_DURATION_MS, MOST_ATTEMPTS, Leg, SpecOutcome
 from runyard.core.standing import StandingReport, standing_key
 from runyard.wire.messages import Unreadable
 
@@ -48,3 +49,20 @@ def _flaws(report: HostReport) -> Iterator[str]:
             0 <= each.run_id < _IDS_END and 0 <= each.at < _SECONDS_END and 0 <= each.held_s < _SECONDS_END
         ):
             yield "decision of its job hook"
+    if not all(_is_sound(leg, some) for batch in report.outcomes for leg, some in batch.legs):
+        yield "outcome of a test"
+
+
+def _is_sound(leg: Leg, outcomes: tuple[SpecOutcome, ...]) -> bool:
+    return (
+        0 <= leg.run_id < _IDS_END
+        and 0 <= leg.run_attempt <= MOST_ATTEMPTS
+        and 0 <= (leg.install_s or 0) < _SECONDS_END
+        and all(
+            len(each.id) <= _LONGEST_SCOPE
+            and 0 <= each.at < _SECONDS_END
+            and 0 <= each.attempts <= MOST_ATTEMPTS
+            and 0 <= each.duration_ms <= LONGEST_DURATION_MS
+            for each in outcomes
+        )
+    )

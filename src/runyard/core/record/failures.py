@@ -6,9 +6,11 @@ from runyard.core.calls import ListAnnotations
 from runyard.core.diagnosis import is_for_github
 from runyard.core.facts import AdmissionsStored, AnnotationsListed
 from runyard.core.fleet import Fleet
-from runyard.core.history import AdmissionRecord, JobRecord
+from runyard.core.history import AdmissionRecord, JobRecord, OutcomesRecord
+from runyard.core.hosts import HostReport
 from runyard.core.jobs import Job, owner_of
 from runyard.core.model import Demand, Host
+from runyard.core.outcomes import OutcomeBatch
 from runyard.core.reasons import Problem, Reason
 from runyard.core.standing import Admission, Verdict
 from runyard.core.timers import Alarm
@@ -29,8 +31,12 @@ _NEVER_STARTED = {
 }
 
 
-def admissions_reported(fleet: Fleet, host: Host, admissions: tuple[Admission, ...]) -> None:
-    for each in admissions:
+def admissions_reported(fleet: Fleet, host: Host, report: HostReport) -> None:
+    """And its test outcomes, which the host also keeps until they are stored."""
+    for batch in report.outcomes:
+        if batch.id not in host.admissions:
+            fleet.outcome.history.append(OutcomesRecord(host.name, batch))
+    for each in report.admissions:
         if each.id in host.admissions:
             continue
         fleet.outcome.history.append(AdmissionRecord(host.name, each))
@@ -40,7 +46,8 @@ def admissions_reported(fleet: Fleet, host: Host, admissions: tuple[Admission, .
             _remember(fleet.long_holds, key, None)
             if job := fleet.cut_short.pop(key, None):
                 fleet.want_read(ListAnnotations(job.repo, job))
-    host.admissions = {each.id: host.admissions.get(each.id, False) for each in admissions}
+    kept: tuple[Admission | OutcomeBatch, ...] = (*report.admissions, *report.outcomes)
+    host.admissions = {each.id: host.admissions.get(each.id, False) for each in kept}
 
 
 def admissions_stored(fleet: Fleet, fact: AdmissionsStored) -> None:

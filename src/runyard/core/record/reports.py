@@ -60,8 +60,8 @@ def host_reported(fleet: Fleet, report: HostReport) -> None:
         standing.reported(fleet, host, before, report.standing)
     if report.results:
         errands.answered(fleet, host, report.results)
-    if report.admissions or host.admissions:
-        failures.admissions_reported(fleet, host, report.admissions)
+    if report.admissions or report.outcomes or host.admissions:
+        failures.admissions_reported(fleet, host, report)
 
 
 def _runners_reported(fleet: Fleet, host: Host, report: HostReport) -> None:

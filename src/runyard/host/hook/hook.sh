@@ -6,6 +6,8 @@
 if [ "$stage" != started ]; then
   # The runner only ever appends to its counters. No other job can be arriving now, so none of its signs is lost.
   find "$runner/_diag/runyard" -name '*.perf' -size +512 -delete 2>/dev/null
+  began=$runner/_diag/runyard-stage
+  { read -r last <"$began"; } 2>/dev/null && [ "$last" = started ] && . "$site/completed.sh"
   exit 0
 fi
 

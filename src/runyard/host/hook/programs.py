@@ -17,6 +17,7 @@ MODULES = (
     "admission.py",
     *(f"host/{name}.py" for name in ("__init__", "identity", "ledger")),
     *(f"host/hook/{name}.py" for name in ("__init__", "disk", "job", "rules", "spool", "waiting", "watches")),
+    *(f"host/hook/{name}.py" for name in ("completion", "playwright", "worker_log")),
 )
 
 

@@ -1,7 +1,7 @@
 """The hook's part of the state folder, and all that the agent and the command line do with it.
 
-Whoever publishes owns everything here but the spool, which is the job user's. In a runner's folder, root
-has only the job user's rights.
+Whoever publishes owns everything here but the spool and the outcomes, which are the job user's. In a
+runner's folder, root has only the job user's rights.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from runyard.config.settings import HostSettings
 from runyard.core.standing import Admission
 from runyard.host.account import Account
 from runyard.host.errors import HostError
-from runyard.host.hook import collection, rules, spool
+from runyard.host.hook import collection, completion, rules, spool
 from runyard.host.hook.files import write_if_changed
 from runyard.host.hook.job import LAUNCH
 from runyard.host.hook.programs import install_programs, source
@@ -33,6 +33,7 @@ class HookSite:
         self._account = account
         self._folder = self._state_dir / "host/hook"
         self._spool = self._folder / spool.FOLDER
+        self.outcomes = self._folder / completion.FOLDER
         self._runners = self._folder / "runners"
         self._published: HostSettings | None = None
         self._config_ns = 0
@@ -55,7 +56,7 @@ class HookSite:
                 self._account.give(self._spool)
             if settings is not self._published:
                 self._published, self._config_ns = settings, _changed_ns(config_file)
-            programs = install_programs(self._folder)
+            programs = self.publish_completion()
             compiled = self._rules(settings, runner_lanes, programs).compiled()
             write_if_changed(self._folder / rules.FILENAME, compiled)
             write_if_changed(self._folder / "variables.sh", self._variables(settings, config_file, programs))
@@ -63,6 +64,19 @@ class HookSite:
             stamp = self._folder / "stamp"
             if write_if_changed(stamp, b"") or _changed_ns(stamp) != self._config_ns:
                 os.utime(stamp, ns=(self._config_ns, self._config_ns))
+
+    def publish_completion(self) -> Path:
+        """All that single-use runners need, which no setting changes. Returns the programs' folder."""
+        with _explained(self._folder):
+            make_folder(self.outcomes)
+            if self.outcomes.stat().st_uid != self._account.uid:
+                self._account.give(self.outcomes)
+                for name in (completion.FILENAME, completion.ROTATED):  # an earlier job user's
+                    spool.discard(str(self.outcomes / name))
+            programs = install_programs(self._folder)
+            variables = _assignments(python=_python(), programs=programs, launch=completion.LAUNCH)
+            write_if_changed(self._folder / "completed.sh", variables + source("host/hook/completed.sh"))
+        return programs
 
     def is_installed(self, folder: Path) -> bool:
         return is_wired(folder.resolve(), self._folder)
@@ -152,16 +166,23 @@ class HookSite:
         )
 
     def _variables(self, settings: HostSettings, config_file: Path | None, programs: Path) -> bytes:
-        variables = {
-            "config": config_file.absolute() if config_file else "",
-            "python": os.path.realpath(sys.executable),  # outside any virtual environment
-            "runyard_python": sys.executable,
-            "programs": programs,
-            "launch": LAUNCH,
-            "keep": spool.KEEP,
-            "mode": settings.admission.mode.value,  # last, so that it is not set if the file is cut short
-        }
-        return os.fsencode("".join(f"{name}={quote(str(value))}\n" for name, value in variables.items()))
+        return _assignments(
+            config=config_file.absolute() if config_file else "",
+            python=_python(),
+            runyard_python=sys.executable,
+            programs=programs,
+            launch=LAUNCH,
+            keep=spool.KEEP,
+            mode=settings.admission.mode.value,  # last, so that it is not set if the file is cut short
+        )
+
+
+def _assignments(**variables: object) -> bytes:
+    return os.fsencode("".join(f"{name}={quote(str(value))}\n" for name, value in variables.items()))
+
+
+def _python() -> str:
+    return os.path.realpath(sys.executable)  # outside any virtual environment
 
 
 def _changed_ns(file: Path | None) -> int:

@@ -1,0 +1,1 @@
+"""Reading `.playwright-outcomes.ndjson` for the controller. Jobs write it, and the reader may be root."""
