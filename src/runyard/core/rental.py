@@ -13,6 +13,7 @@ from runyard.core.pools import PoolSpec
 from runyard.core.reasons import Problem, Reason
 from runyard.core.reruns import Judgement
 from runyard.core.rules import Terms
+from runyard.core.values import value
 
 ASSUMED_BOOT_S = 240.0  # until one of the pool's instances has shown its own
 
@@ -125,6 +126,19 @@ class Inventory:
     failures: int = 0
     # The latest to end, which a list that lags may still show as running.
     ended: deque[str] = field(default_factory=lambda: deque(maxlen=500))
+
+
+@value
+class Posting:
+    """An attempt of a run, for which a runner works."""
+
+    repo: str
+    run_id: int
+    attempt: int
+
+    @staticmethod
+    def of(job: Job) -> "Posting":
+        return Posting(job.repo, job.run_id, job.run_attempt)
 
 
 @dataclass(slots=True, eq=False)

@@ -91,8 +91,17 @@ def take_stock(fleet: Fleet, host: Host, instance: Instance) -> None:
         count_duds(fleet, instance.pool, 0)
     # A short disk or high pressure passes with the jobs that cause it.
     unfit = host.failures >= health.TRIAL_AFTER_FAILURES or (host.blocker is not None and idle)
+    unfit = unfit or _lacks_wanted_labels(fleet, host, instance.pool)
     if unfit != (instance.unfit_since is not None):
         instance.unfit_since = fleet.now if unfit else None
+
+
+def _lacks_wanted_labels(fleet: Fleet, host: Host, pool: Pool) -> bool:
+    """It was launched before its pool got a label, and would be kept for jobs that it cannot take."""
+    offered = host.spec.labels
+    return not pool.spec.labels <= offered and any(
+        labels <= pool.spec.labels and not labels <= offered for _, labels in fleet.queues
+    )
 
 
 def count_duds(fleet: Fleet, pool: Pool, duds: int) -> None:
@@ -201,4 +210,5 @@ def runners_listed(fleet: Fleet, scope: str, listed: Mapping[str, Registration],
             running = runner.demand is not None and runner.demand.job.status is JobStatus.RUNNING
             idle = found is None or not (found.online or found.busy)
             if idle and not running and runner.stage is not Stage.DELETING:
+                reruns.runner_lost(fleet, runner)
                 runners.leave_over(fleet, runner)

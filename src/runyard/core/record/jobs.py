@@ -101,6 +101,8 @@ def _follow_status(fleet: Fleet, demand: Demand) -> None:
         standing.job_moved(fleet, demand)
     if job.status is JobStatus.RUNNING and fleet.blocked_owners:
         failures.job_started(fleet, job)
+    if job.status is JobStatus.RUNNING and fleet.pools:
+        reruns.job_running(fleet, job)
 
     if job.status is JobStatus.COMPLETED:
         end_job(fleet, job, confirmed=True)

@@ -61,6 +61,8 @@ def restore(fleet: Fleet) -> None:
             pool, market, instance_type, hourly_usd = about
             rented = Rented(name, pool, at, market == "spot", instance_type.strip("-"), float(hourly_usd))
             instances.enter(fleet, _pool_named(fleet, pool), rented)
+        elif kind == "launch":  # it must be settled even if its pool has left the config
+            _pool_named(fleet, name.removeprefix("pool/"))
     for (kind, name, *about), at in marks:
         if name in fleet.instances:
             _restore_instance(fleet, name, kind, about, at)

@@ -179,7 +179,7 @@ def _exited(fleet: Fleet, runner: Runner, result: str, problem: Problem | None) 
         runners.event(fleet, runner, "exited", Reason.RUNNER_LOST, problem.detail if problem else "")
         if runner.stage is Stage.LAUNCHED:
             failures.note_loss(fleet, runner.host, runner.demand)
-            reruns.runner_lost(fleet, runner, fleet.now - reruns.NOTICED_WITHIN_S)
+            reruns.runner_lost(fleet, runner)
     elif problem is None or runner.stage is Stage.STOPPING or runner.stage is Stage.DELETING:
         runners.event(fleet, runner, "exited", Reason.STOPPED)
     else:

@@ -12,11 +12,13 @@ from runyard.core.journal import Stage
 from runyard.core.model import Host, Runner
 from runyard.core.pools import is_instance_id
 from runyard.core.reasons import Problem, Reason
-from runyard.core.rental import Loss
-from runyard.core.reruns import Judgement, judge
+from runyard.core.record import postings, runners
+from runyard.core.rental import Loss, Posting
+from runyard.core.reruns import CLOCK_SLACK_S, EndedJob, Judgement, RunEnding, judge
 from runyard.core.timers import Alarm
 
 NOTICED_WITHIN_S = 60.0  # a loss may have begun this long before we knew
+SHUTDOWN_S = 2 * NOTICED_WITHIN_S  # from then on, a step's failure is no longer put down to it
 LOOK_EVERY_S = 60.0
 GIVE_UP_AFTER_S = 7 * 86_400.0
 HOST_REMEMBERED_S = 3600.0  # GitHub takes about ten minutes to fail a job whose runner was killed
@@ -26,6 +28,7 @@ MOST_REFUSALS = 3
 
 
 def restore(fleet: Fleet) -> None:
+    postings.restore(fleet)
     for key, at in fleet.marks.items():
         if key.startswith("killed "):
             _, run_id, attempt, repo, runner = key.split(maxsplit=4)
@@ -34,11 +37,12 @@ def restore(fleet: Fleet) -> None:
             fleet.timers.set((Alarm.RERUN, loss.run_id), fleet.now)
 
 
-def runner_lost(fleet: Fleet, runner: Runner, lost_from: float) -> None:
-    """Its job is known for sure only once GitHub has named the runner; until then `job_failed` must do."""
-    job = runner.demand.job if runner.demand else None
-    if job is not None and _is_on(fleet, runner.host.name):
-        _suspect(fleet, job, runner.name, lost_from)
+def runner_lost(fleet: Fleet, runner: Runner) -> None:
+    """It was never seen to end its job. That is known for sure only once GitHub has named the runner."""
+    if _is_judged(fleet, runner.host.name):
+        guessed = Posting.of(runner.demand.job) if runner.demand else None
+        for posting in dict.fromkeys(filter(None, (guessed, fleet.postings.get(runner.name)))):
+            _suspect(fleet, posting, runner.name, runner.created_at - CLOCK_SLACK_S)
 
 
 def host_lost(fleet: Fleet, host: Host, lost_from: float) -> None:
@@ -46,20 +50,27 @@ def host_lost(fleet: Fleet, host: Host, lost_from: float) -> None:
     assert host.instance is not None
     at_work = [runner for runner in host.runners.values() if runner.stage is not Stage.STOPPING]
     for runner in at_work:
-        if runner.demand and (
-            runner.took_job_at is not None or runner.demand.job.status is JobStatus.RUNNING
-        ):
-            runner_lost(fleet, runner, lost_from)
-    for key in [
-        key
-        for key, at in fleet.marks.items()
-        if key.startswith("lost ") and at < fleet.now - HOST_REMEMBERED_S
-    ]:
-        fleet.mark(key, None)
+        runner_lost(fleet, runner)
+    _forget_old_hosts(fleet)
     if at_work or host.instance.leaving in (None, Reason.RECLAIMED):
         fleet.mark(f"lost was/{host.name}", lost_from)
         for job in host.instance.failed_jobs:
             _weigh(fleet, job, host.name, lost_from)
+
+
+def _forget_old_hosts(fleet: Fleet) -> None:
+    needed = {runners.host_of(fleet, runner) for loss in fleet.losses.values() for runner in loss.lost_from}
+    for key, at in list(fleet.marks.items()):
+        name = key.removeprefix("lost was/")
+        if name != key and name not in needed and at < fleet.now - HOST_REMEMBERED_S:
+            fleet.mark(key, None)
+
+
+def job_running(fleet: Fleet, job: Job) -> None:
+    """GitHub shows it so for minutes after its instance has ended, and we may be down when it fails."""
+    lost_from = fleet.marks.get(f"lost was/{runners.host_of(fleet, job.runner_name)}")
+    if lost_from is not None:
+        _suspect(fleet, Posting.of(job), job.runner_name, min(lost_from, job.started_at or lost_from))
 
 
 def job_failed(fleet: Fleet, job: Job, host_name: str) -> None:
@@ -68,7 +79,7 @@ def job_failed(fleet: Fleet, job: Job, host_name: str) -> None:
     if lost_from is None:
         lost_from = fleet.marks.get(f"lost was/{host_name}")
     if lost_from is None and host is not None:
-        if job.id in fleet.lost_jobs:
+        if job.id in fleet.lost_jobs or (host.instance is not None and host.report is None):
             lost_from = job.started_at or job.queued_at
         elif host.report is not None and host.silent_since is not None:
             lost_from = host.silent_since - NOTICED_WITHIN_S
@@ -81,11 +92,17 @@ def job_failed(fleet: Fleet, job: Job, host_name: str) -> None:
 def _weigh(fleet: Fleet, job: Job, host_name: str, lost_from: float) -> None:
     if (job.completed_at or fleet.now) < lost_from:
         return
-    if _is_on(fleet, host_name):
-        _suspect(fleet, job, job.runner_name, lost_from).jobs[job.id] = job
-    elif job.id in fleet.lost_jobs or is_instance_id(host_name):
+    if _is_judged(fleet, host_name):
+        if loss := _suspect(fleet, Posting.of(job), job.runner_name, lost_from):
+            loss.jobs[job.id] = job
+    elif job.id in fleet.lost_jobs:
         fleet.count(Metric.JOBS_KILLED)
         _report(fleet, job.repo, job.id, job.runner_name, Reason.RERUNS_OFF)
+
+
+def _is_judged(fleet: Fleet, host_name: str) -> bool:
+    """A loss on an instance is, even with re-runs off, so that it is reported."""
+    return is_instance_id(host_name) or fleet.policy.reruns.own_hosts
 
 
 def _is_on(fleet: Fleet, host_name: str) -> bool:
@@ -97,13 +114,16 @@ def _key(loss: Loss, runner: str) -> str:
     return f"killed {loss.run_id} {loss.attempt} {loss.repo} {runner}"
 
 
-def _suspect(fleet: Fleet, job: Job, runner: str, lost_from: float) -> Loss:
-    loss = fleet.losses.get(job.run_id)
-    if loss is not None and loss.attempt < job.run_attempt:
+def _suspect(fleet: Fleet, posting: Posting, runner: str, lost_from: float) -> Loss | None:
+    """None if a later attempt is under suspicion already."""
+    loss = fleet.losses.get(posting.run_id)
+    if loss is not None and loss.attempt > posting.attempt:
+        return None
+    if loss is not None and loss.attempt < posting.attempt:
         _overtaken(fleet, loss)
-    loss = fleet.losses.setdefault(job.run_id, Loss(job.repo, job.run_id, job.run_attempt))
+    loss = fleet.losses.setdefault(posting.run_id, Loss(posting.repo, posting.run_id, posting.attempt))
     fleet.mark(_key(loss, runner), loss.lost_from.setdefault(runner, lost_from))
-    fleet.timers.advance((Alarm.RERUN, job.run_id), fleet.now + 2)
+    fleet.timers.advance((Alarm.RERUN, loss.run_id), fleet.now + 2)
     return loss
 
 
@@ -132,7 +152,7 @@ def ending_read(fleet: Fleet, fact: EndingRead) -> None:
     elif fact.ending is None or fact.attempt < loss.attempt:
         fleet.timers.set((Alarm.RERUN, loss.run_id), fleet.now + LOOK_EVERY_S)
     else:
-        judgement = judge(fact.ending, loss.lost_from, fleet.policy.reruns.max_attempt)
+        judgement = _judge(fleet, loss, fact.ending)
         if loss.judgement is None:
             _note_killed(fleet, loss, judgement)
         loss.judgement = judgement
@@ -145,6 +165,24 @@ def ending_read(fleet: Fleet, fact: EndingRead) -> None:
             fleet.want_read(Rerun(loss.repo, loss.run_id))
         else:
             _close(fleet, loss)
+
+
+def _judge(fleet: Fleet, loss: Loss, ending: RunEnding) -> Judgement:
+    cleared = {job.runner_name for job in ending.jobs if _has_own_failure(fleet, job)}
+    lost_from = {runner: at for runner, at in loss.lost_from.items() if runner not in cleared}
+    judgement = judge(ending, lost_from, fleet.policy.reruns.max_attempt)
+    hosts = [runners.host_of(fleet, job.runner_name) for job in judgement.killed]
+    if hosts and not any(_is_on(fleet, name) for name in hosts):
+        return Judgement(judgement.killed, Reason.RERUNS_OFF)
+    return judgement
+
+
+def _has_own_failure(fleet: Fleet, job: EndedJob) -> bool:
+    """Of all the ways to lose a runner, only its instance's shutdown can fail a step."""
+    if job.step_failed_at is None:
+        return False
+    since = fleet.marks.get(f"lost was/{runners.host_of(fleet, job.runner_name)}")
+    return since is None or not since <= job.step_failed_at <= since + SHUTDOWN_S
 
 
 def _note_killed(fleet: Fleet, loss: Loss, judgement: Judgement) -> None:
@@ -195,10 +233,8 @@ def call_failed(fleet: Fleet, call: ReadEnding | Rerun, problem: Problem) -> Non
 
 def _skip(fleet: Fleet, loss: Loss, problem: Problem) -> None:
     killed = loss.judgement.killed if loss.judgement else ()
-    runners = {job.runner_name: job.id for job in killed or loss.jobs.values()} or dict.fromkeys(
-        loss.lost_from
-    )
-    for runner, job_id in runners.items():
+    jobs = {job.runner_name: job.id for job in killed or loss.jobs.values()} or dict.fromkeys(loss.lost_from)
+    for runner, job_id in jobs.items():
         _report(fleet, loss.repo, job_id, runner, problem.reason, problem.detail)
     _close(fleet, loss)
 

@@ -21,7 +21,7 @@ from runyard.core.journal import Intent, Stage
 from runyard.core.model import Demand, Host, Runner
 from runyard.core.pools import is_instance_id
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import health, indexes, pairing
+from runyard.core.record import health, indexes, pairing, postings
 from runyard.core.timers import Alarm
 
 FORGET_WITHIN_S = 2.0  # that a host may drop its record can wait for the next order
@@ -74,6 +74,8 @@ def restore(fleet: Fleet, intent: Intent) -> None:
     runner = add(fleet, replace(intent, stage=stage), reason)
     if runner.holds_slot:
         order(fleet, runner)
+    else:
+        postings.drop(fleet, runner)
     indexes.index_runner(fleet, runner)
 
 
@@ -100,6 +102,7 @@ def free_slot(fleet: Fleet, runner: Runner) -> None:
     if host.orders.pop(runner.name, None):
         fleet.timers.advance((Alarm.ORDERS, host.name), fleet.now + FORGET_WITHIN_S)
     pairing.release_job(fleet, runner)
+    postings.drop(fleet, runner)
     health.trial_over(fleet, runner)
     fleet.rematch = True
 
@@ -111,6 +114,7 @@ def _count_load(fleet: Fleet, repo: str, slots: int) -> None:
 
 def _pair(fleet: Fleet, runner: Runner, demand: Demand) -> None:
     pairing.pair(fleet, runner, demand)
+    postings.post(fleet, runner, demand.job)
     if runner.repo != demand.job.repo:
         _count_load(fleet, runner.repo, -1)
         runner.repo = demand.job.repo
