@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import pytest
 
-from runyard.core import tending
-from runyard.core.planner import draining, matching, retiring, scaling, slots
+from runyard.core import reruns, tending
+from runyard.core.planner import draining, launching, matching, retiring, scaling, shrinking, slots
 from runyard.core.record import errands, failures, reports, roles, runners
 from runyard.replay.simulation.broken import Broken
-from runyard.replay.simulation.run import simulate
+from runyard.replay.simulation.run import FIRST_POOLED_SEED, simulate
 
 SPARE_SEEDS = 300  # tried only if a change to the planner has moved the bug out of its seed's way
 
@@ -121,6 +121,27 @@ BUGS = {
     "the autoscaler acts while it only observes": Bug(
         0, "4: a runner was added unasked", errands.grown, "if enforcing and action.gate", "if action.gate"
     ),
+    "an instance ended while it has runners": Bug(
+        FIRST_POOLED_SEED + 1,
+        "1: an instance was ended",
+        shrinking._end,
+        "reason is not Reason.FORCED and (host.runners",
+        "False and (host.runners",
+    ),
+    "a pool's own instances not counted": Bug(
+        FIRST_POOLED_SEED + 2,
+        "2: more instances than max",
+        launching.room_in,
+        "pool.spec.max - live",
+        "pool.spec.max",
+    ),
+    "re-runs with no cap": Bug(
+        FIRST_POOLED_SEED + 7,
+        "re-runs: a run was re-run past the cap",
+        reruns.judge,
+        "run.attempt >= max_attempt",
+        "False",
+    ),
 }
 
 
@@ -145,6 +166,7 @@ def catches(seed, bug):
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_breaks_its_promise_on_a_seed_that_passes_without_it(name):
     bug = BUGS[name]
-    seed = next((seed for seed in (bug.seed, *range(SPARE_SEEDS)) if catches(seed, bug)), None)
+    first = FIRST_POOLED_SEED if bug.seed >= FIRST_POOLED_SEED else 0
+    seed = next((seed for seed in (bug.seed, *range(first, first + SPARE_SEEDS)) if catches(seed, bug)), None)
     assert seed is not None
     simulate(seed)

@@ -114,7 +114,7 @@ class Api:
                 wait_s = left.resets_in_s
             return CallFailed(call, Problem(reason, error.message), wait_s)
 
-    def _answer(self, call: Call) -> Answer:
+    def _answer(self, call: Call) -> Answer | CallFailed:
         match call:
             case ListRuns():
                 return self._list_runs(call)

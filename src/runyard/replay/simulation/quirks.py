@@ -47,6 +47,7 @@ def unsettle(quirks: Quirks, random: Random, now: float, span_s: float) -> None:
             setattr(quirks, name, value)
     if random.random() < 0.1:
         quirks.version_retires_at[VERSION] = now + random.uniform(span_s / 2, span_s)
+    quirks.signalled_job_fails_s *= random.choice((1, 1, 0.1))
 
 
 def calm(quirks: Quirks) -> None:

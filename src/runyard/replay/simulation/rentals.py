@@ -48,7 +48,7 @@ class Rentals:
         left += [f"not booted: {name}" for name, each in running.items() if each.host is None]
         for key in world.controller.journal.timers:
             kind, subject, *_ = key.split()
-            if kind in ("launch", "killed") or (is_instance_id(subject) and subject not in running):
+            if kind in ("launch", "killed", "posted") or (is_instance_id(subject) and subject not in running):
                 left.append(f"a stray mark: {key}")
         return left
 
