@@ -93,9 +93,15 @@ async def test_with_no_url_an_alert_is_still_shown_and_logged(database):
 
 
 async def test_a_test_message_says_which_line_is_wrong(database, receiver, tmp_path):
-    (tmp_path / "urls").write_text(f"{receiver.url}/secret\nnonsense-secret\n")
+    (tmp_path / "urls").write_text(
+        f"{receiver.url}/secret # chat\nnonsense-secret\n{receiver.url} {receiver.url}"
+    )
     answer = await client_of(Access(database, Scene(), '[alerts]\nurls_file = "urls"')).post("/alerts/test")
-    assert [(each["line"], bool(each["error"])) for each in answer.json()] == [(1, False), (2, True)]
+    assert [(each["line"], bool(each["error"])) for each in answer.json()] == [
+        (1, False),
+        (2, True),
+        (3, True),
+    ]
     assert (receiver.taken, "secret" in answer.text) == ([("/secret", "success")], False)
 
 

@@ -1,11 +1,14 @@
 """The process that `alerting_post` starts. It answers for each URL as soon as that is done."""
 
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 from apprise import Apprise, NotifyFormat, NotifyType
+
+_SEVERAL = re.compile(r"\s|[,;]\w+://")  # Apprise would take the rest for a part of the first
 
 
 def _send(line: int, service: Any, message: dict[str, Any] | None) -> tuple[int, str, str]:
@@ -23,7 +26,10 @@ def _send(line: int, service: Any, message: dict[str, Any] | None) -> tuple[int,
 
 def main() -> None:
     answers, sys.stdout = sys.stdout, sys.stderr  # whatever a plugin prints is no answer
-    letters = [(line, Apprise.instantiate(url), message) for line, url, message in json.load(sys.stdin)]
+    letters = [
+        (line, None if _SEVERAL.search(url) else Apprise.instantiate(url), message)
+        for line, url, message in json.load(sys.stdin)
+    ]
     with ThreadPoolExecutor(len(letters)) as threads:
         for sent in as_completed([threads.submit(_send, *letter) for letter in letters]):
             print(json.dumps(sent.result()), file=answers, flush=True)

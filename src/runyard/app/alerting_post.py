@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ from runyard.insight.alerts_text import Message
 SEND_WITHIN_S = 30.0
 MOST_URLS = 20
 SETTING = "alerts.urls_file"
+_COMMENT = re.compile(r"(^|\s)#.*")  # within a URL, it names a channel
 
 
 class CannotSend(Exception):
@@ -47,9 +49,9 @@ class Delivery:
 def destinations_in(text: str) -> list[Destination]:
     """Raises `CannotSend`."""
     lines: dict[str, int] = {}
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if line and not line.startswith("#"):
-            lines.setdefault(line, number)
+    for number, line in enumerate(text.splitlines(), 1):
+        if url := _COMMENT.sub("", line).strip():
+            lines.setdefault(url, number)
     if len(lines) > MOST_URLS:
         raise CannotSend(f"{SETTING} has more than {MOST_URLS} URLs; check that it is the right file")
     if lines and find_spec("apprise") is None:

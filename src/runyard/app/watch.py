@@ -27,14 +27,14 @@ WAITING_LOOKED_AT = 100
 DECISIONS_LOOKED_AT = 200
 
 
-def watchers(daemon: FleetAccess, every_s: float = LOOK_EVERY_S) -> list[Coroutine[Any, Any, None]]:
+def watchers(daemon: FleetAccess) -> list[Coroutine[Any, Any, None]]:
     """None of them ever ends or fails."""
     watch = Watch(daemon)
     return [
-        _every(every_s, watch.sample),
-        _every(every_s, watch.alert),
-        _every(every_s, watch.check_urls),
-        _every(every_s * ASK_VERSIONS_EVERY_S / LOOK_EVERY_S, watch.ask_versions),
+        _every(LOOK_EVERY_S, watch.sample),
+        _every(LOOK_EVERY_S, watch.alert),
+        _every(LOOK_EVERY_S, watch.check_urls),
+        _every(ASK_VERSIONS_EVERY_S, watch.ask_versions),
     ]
 
 

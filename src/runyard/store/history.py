@@ -185,7 +185,7 @@ class History:
         query = select(instances).where(or_(instances.c.ended_at.is_(None), instances.c.ended_at >= since))
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(instances.c.launched_at, instances.c.id))
-            return [instance_record(row) for row in rows]
+            return [instance_record(row) for row in rows.all()]
 
     def decisions(self, actions: Collection[str], since: float, limit: int) -> list[Decision]:
         """The newest first."""

@@ -25,6 +25,7 @@ from runyard.store.tallies import (
 
 _KEY = ("dimension", "span_s", "start", "name")
 _SUMS = Tally._fields[:-2]
+_OF_A_SHARE = ("jobs", "run_ms", "held_ms")
 _TALLY = [rollups.c[name] for name in Tally._fields]
 _BY_KEY = [rollups.c[name] == bindparam(f"its_{name}") for name in _KEY]
 _UPDATE, _DELETE = rollups.update().where(*_BY_KEY), rollups.delete().where(*_BY_KEY)
@@ -61,14 +62,19 @@ def rolling_up(connection: Connection, now: float) -> Iterator[Difference]:
             connection.execute(statement, rows)
 
 
-def sums(connection: Connection, dimension: Dimension, since: int, until: int | None) -> dict[str, Tally]:
+def sums(
+    connection: Connection, dimension: Dimension, since: int, until: int | None, fields: Sequence[str] = _SUMS
+) -> dict[str, Tally]:
     """By name, and without the histograms. Both times are those of blocks that are still kept."""
     query = (
-        select(rollups.c.name, *(func.sum(rollups.c[name]) for name in _SUMS))
+        select(rollups.c.name, *(func.sum(rollups.c[name]) for name in fields))
         .where(_within(dimension, since, until))
         .group_by(rollups.c.name)
     )
-    return {name: Tally(*map(int, values)) for name, *values in connection.execute(query).all()}
+    return {
+        name: Tally(**dict(zip(fields, map(int, values), strict=True)))
+        for name, *values in connection.execute(query).all()
+    }
 
 
 def with_histograms(
@@ -113,24 +119,29 @@ def first_work_at(connection: Connection) -> float | None:
 
 
 def between(connection: Connection, since: float, until: float) -> tuple[Tally, dict[str, Tally]]:
-    """The jobs queued between any two moments, in all and by host: whole hours, and the rest job by job."""
+    """The jobs queued between any two moments: whole hours, and the rest job by job.
+
+    In all, and by host. Of a host's tally, only its jobs, `run_ms` and `held_ms` are whole.
+    """
     first_hour, last_hour = -int(-since // HOUR_S) * HOUR_S, int(until // HOUR_S) * HOUR_S
     whole, by_host, edges = NOTHING, {}, [(since, until)]
     if first_hour < last_hour:
         whole = total(connection, first_hour, last_hour)
-        by_host = sums(connection, Dimension.HOST, first_hour, last_hour)
+        by_host = sums(connection, Dimension.HOST, first_hour, last_hour, _OF_A_SHARE)
         edges = [(since, first_hour), (last_hour, until)]
     query = select(*(jobs.c[name] for name in _OF_A_JOB)).where(
         or_(*((jobs.c.queued_at >= began) & (jobs.c.queued_at < ended) for began, ended in edges)),
         jobs.c.started_at.is_not(None),
         jobs.c.completed_at.is_not(None),
     )
+    singly = [whole]
     for row in connection.execute(query).all():
         job = dict(zip(_OF_A_JOB, row, strict=True))
         if is_ours(job):
             tally, place = finished_tally(job), place_of(job["host"], job["pool"])
-            whole, by_host[place] = whole.plus(tally), by_host.get(place, NOTHING).plus(tally)
-    return whole, by_host
+            singly.append(tally)
+            by_host[place] = by_host.get(place, NOTHING).plus(tally)
+    return Tally._make(map(sum, zip(*singly, strict=True))), by_host
 
 
 def _within(

@@ -14,7 +14,7 @@ from runyard.core.standing import Admission, Verdict
 MAX_DETAIL_LENGTH = 2000
 IDS_PER_QUERY = 500
 JOB_FIELDS = tuple(field.name for field in fields(Job))
-EVENT_TYPES: dict[str, type[Decision | RunnerEvent]] = {"decision": Decision, "runner": RunnerEvent}
+EVENT_TYPES: dict[str, Callable[..., Decision | RunnerEvent]] = {"decision": Decision, "runner": RunnerEvent}
 
 _REASONS = frozenset(Reason)
 
@@ -60,8 +60,10 @@ def admission_record(row: Row[Any]) -> AdmissionRecord:
 
 
 def instance_record(row: Row[Any]) -> InstanceRecord:
-    values: Values = row._asdict() | {"reason": known_reason(row.reason)}
-    return InstanceRecord(**values)
+    """By position, since a month can have many thousands."""
+    values: list[Any] = list(row)
+    values[-1] = known_reason(values[-1])
+    return InstanceRecord(*values)
 
 
 def event_values(entry: Decision | RunnerEvent) -> Values:

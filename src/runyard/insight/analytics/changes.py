@@ -13,7 +13,7 @@ from runyard.store.database import Database
 from runyard.store.decisions import Source, newest_events, next_settings_change
 
 COMPARED_S = 7 * DAY_S  # so that both sides have every day of the week
-CHANGES_PER_PAGE = 5
+CHANGES_PER_PAGE = 3
 TOGETHER_S = 1.0
 
 

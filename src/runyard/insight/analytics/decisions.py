@@ -1,9 +1,10 @@
 """The log of what was decided about capacity, and what observe mode would have done."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row
@@ -101,8 +102,7 @@ def decision_log(
     at, table, seq = before.split("_") if before else (math.inf, 0, 0)
     cursor = _Cursor(float(at), int(table), int(seq))
     with database.reading() as connection:
-        rows = list(_rows(connection, period, set(topics or Topic), only, cursor, limit + 1))
-    rows.sort(key=lambda each: each[0], reverse=True)
+        rows = _rows(connection, period.since, set(topics or Topic), only, cursor, limit + 1)
     listed = [
         _admission(row) if topic is Topic.ADMISSION else _event(topic, row) for _, topic, row in rows[:limit]
     ]
@@ -121,18 +121,23 @@ def observed(database: Database, period: Period) -> Observed:
 
 
 def _rows(
-    connection: Connection, period: Period, topics: set[Topic], only: Only | None, before: _Cursor, limit: int
-) -> Iterator[tuple[_Cursor, Topic, Row[Any]]]:
+    connection: Connection, since: float, topics: set[Topic], only: Only | None, before: _Cursor, limit: int
+) -> list[tuple[_Cursor, Topic, Row[Any]]]:
+    """The newest first. Once there are enough, each further kind is read only back to the oldest of them."""
     held, would = only is Only.HELD, only is Only.OBSERVED
+    found = []
     if Topic.ADMISSION in topics:
-        for row in newest_admissions(connection, held, would, period.since, before.within(1), limit):
-            yield _Cursor(row.at, 1, row.seq), Topic.ADMISSION, row
-    for topic in () if held else topics - {Topic.ADMISSION}:
+        rows = newest_admissions(connection, held, would, since, before.within(1), limit)
+        found = [(_Cursor(row.at, 1, row.seq), Topic.ADMISSION, row) for row in rows]
+    for topic in () if held else sorted(topics - {Topic.ADMISSION}):
         for what in _ACTIONS[topic]:
             if not would or what in ("tiers", *OBSERVED_ACTIONS):
+                since = found[-1][0].at if len(found) == limit else since
                 source = Source(what, only_would=would and what == "tiers")
-                for row in newest_events(connection, source, period.since, before.within(0), limit):
-                    yield _Cursor(row.at, 0, row.seq), topic, row
+                rows = newest_events(connection, source, since, before.within(0), limit)
+                found += [(_Cursor(row.at, 0, row.seq), topic, row) for row in rows]
+                found = sorted(found, key=itemgetter(0), reverse=True)[:limit]
+    return found
 
 
 def _admission(row: Row[Any]) -> Decided:

@@ -1,0 +1,135 @@
+"""Reading test outcomes. No read grows with their number but for the flaky ones, and those tests' runs."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from runyard.core.hosts import Pressure
+from runyard.core.outcomes import SpecStatus
+from runyard.store.blocks import DAY_S, HOUR_S
+from runyard.store.outcome_tables import IS_FLAKY, test_legs, test_outcomes
+from runyard.store.outcomes import COUNTS, Result
+from runyard.store.samples import PRESSURES
+from runyard.store.tables import IS_FAILED, jobs, samples
+from runyard.store.tallies import place_of
+
+_OF_TEST = (test_outcomes.c.test == bindparam("test")) & (test_outcomes.c.at >= bindparam("since"))
+_COUNT = select(func.count()).where(_OF_TEST, test_outcomes.c.status == bindparam("status"))
+_NAMES = select(*test_outcomes.c["repo", "project", "file", "title"]).where(
+    test_outcomes.c.test == bindparam("test")
+)
+
+
+class LegRow(NamedTuple):
+    repo: str
+    browser: str
+    run_id: int
+    run_attempt: int
+    head_sha: str
+    job_id: int | None
+    workflow: str
+    name: str
+    runner: str
+    place: str
+    result: str  # a `Result`
+    at: float
+    began_at: float
+    ended_at: float
+    wait_s: float | None = None
+    install_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FlakyTest:
+    repo: str
+    project: str
+    file: str
+    title: str
+    flaky: int
+    runs: int  # passed, flaky or failed
+    rate: float
+    failed: int
+    last_flaky_at: float
+
+
+def newest_legs(connection: Connection, since: float, limit: int) -> list[LegRow]:
+    """The newest first."""
+    query = select(*test_legs.c[LegRow._fields]).where(test_legs.c.at >= since)
+    return [*map(LegRow._make, connection.execute(query.order_by(test_legs.c.at.desc()).limit(limit)).all())]
+
+
+def unreported_failures(connection: Connection, legs: Sequence[LegRow], since: float) -> list[LegRow]:
+    """A failed install or a lost runner leaves no report. Such a job is known by the name that it shares.
+
+    Only where the hook is known to work, since elsewhere the successes have no report either.
+    """
+    browsers: dict[tuple[str, str, str], set[str]] = {}
+    for repo, workflow, name, browser in {(leg.repo, leg.workflow, leg.name, leg.browser) for leg in legs}:
+        browsers.setdefault((repo, workflow, name), set()).add(browser)
+    places, reported = {leg.place for leg in legs}, {leg.job_id for leg in legs}
+    query = select(jobs).where(
+        IS_FAILED,
+        jobs.c.queued_at >= since,
+        jobs.c.started_at.is_not(None),
+        jobs.c.completed_at.is_not(None),
+        jobs.c.name.in_({name for _, _, name in browsers}),
+    )
+    return [
+        LegRow(
+            *(job.repo, browser, job.run_id, job.run_attempt, "", job.id, job.workflow, job.name),
+            *(job.runner_name, place, Result.LOST if job.failure else Result.FAILED),
+            *(job.started_at, job.started_at + job.held_s, job.completed_at),
+            max(0, job.started_at + job.held_s - job.queued_at),
+        )
+        for job in connection.execute(query)
+        if job.id not in reported and (place := place_of(job.host, job.pool)) in places
+        for browser in sorted(browsers.get((job.repo, job.workflow, job.name), ()))
+    ]
+
+
+def first_leg_at(connection: Connection, repo: str, browser: str) -> float:
+    query = select(func.min(test_legs.c.at)).where(test_legs.c.repo == repo, test_legs.c.browser == browser)
+    return float(connection.execute(query).scalar_one())
+
+
+def status_counts(connection: Connection, since: float) -> dict[SpecStatus, int]:
+    query = select(*(func.sum(test_legs.c[name]) for name in COUNTS.values())).where(test_legs.c.at >= since)
+    return {status: int(n or 0) for status, n in zip(COUNTS, connection.execute(query).one(), strict=True)}
+
+
+def flaky_tests(connection: Connection, since: float, limit: int) -> tuple[list[FlakyTest], int]:
+    """Those that were flaky most often, and how many tests were flaky at all."""
+    times = func.count().label("times")
+    query = (
+        select(test_outcomes.c.test, times, func.max(test_outcomes.c.at), func.count().over())
+        .where(IS_FLAKY, test_outcomes.c.at >= since)
+        .group_by(test_outcomes.c.test)
+        .order_by(times.desc(), test_outcomes.c.test)
+        .limit(limit)
+    )
+    found, tests = connection.execute(query).all(), []
+    for test, flaky, last_at, _ in found:
+        passed, failed = (
+            connection.execute(_COUNT, {"test": test, "since": since, "status": status}).scalar_one()
+            for status in (SpecStatus.PASSED, SpecStatus.FAILED)
+        )
+        repo, project, file, title = connection.execute(_NAMES.limit(1), {"test": test}).one()
+        runs = passed + flaky + failed
+        tests.append(FlakyTest(repo, project, file, title, flaky, runs, flaky / runs, failed, last_at))
+    return sorted(tests, key=lambda each: (-each.flaky, -each.rate, each.title)), found[0][3] if found else 0
+
+
+def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, int, int], Pressure]:
+    """The worst of each host, by span and start: of these days, and of their hours while those are kept."""
+    hours = [start for day in days for start in range(day, day + DAY_S, HOUR_S)]
+    return {
+        (place, span_s, start): PRESSURES[pressure]
+        for span_s, starts in ((DAY_S, days), (HOUR_S, hours))
+        for place, start, pressure in connection.execute(
+            select(*samples.c["place", "start", "pressure"]).where(
+                samples.c.span_s == span_s, samples.c.start.in_(starts)
+            )
+        )
+    }
