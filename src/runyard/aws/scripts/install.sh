@@ -84,7 +84,8 @@ install_runyard() {
   fetch "$BUNDLE_KEY" "$BUNDLE_SHA256" "$scratch/bundle.tar.gz"
   tar -xzf "$scratch/bundle.tar.gz" -C "$scratch"
   python3.11 -m venv --clear "$PREFIX/venv"
-  "$PREFIX/venv/bin/pip" install --quiet --disable-pip-version-check --no-index \
+  # Most of the files are never imported, and compiling them all would hold up the boot.
+  "$PREFIX/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile --no-index \
     --find-links "$scratch/wheels" 'runyard[aws]'
 }
 
