@@ -11,6 +11,7 @@ from runyard.app.daemon import Daemon
 from runyard.app.demo_hosts import StandInCloud
 from runyard.app.demo_work import Work
 from runyard.core.commands import SleepPool
+from runyard.core.facts import Recalled
 from runyard.core.fleet import Fleet
 from runyard.sandbox.control import Sandbox
 from runyard.sandbox.model import Conclusion, JobSpec
@@ -61,6 +62,7 @@ class Demo:
     async def play(self, patience_s: float) -> None:
         """Until all jobs have ended and the pool is at zero, or `patience_s` passes with none running."""
         self.sandbox.set_webhook(f"{self.daemon.url}/webhook", (self.daemon.webhook_secret or b"").decode())
+        self.daemon.controller.observe(Recalled(self.work.usual_s))
         self._started_at = moved_at = time.monotonic()
         feeding = asyncio.create_task(self._feed())
         try:

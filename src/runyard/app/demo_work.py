@@ -4,10 +4,11 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from random import Random
 
+from runyard.core.jobs import JobKey
 from runyard.replay.trace import TraceJob
 
 REPOS = ("acme/app", "acme/api", "acme/site")
@@ -16,6 +17,7 @@ LANE_LABEL = "browser"
 STUDIO, STANDBY, POOL = "studio", "mini", "burst"
 _PIPELINE = (("lint", 0.4), ("test", 1.2), ("build", 0.9), ("e2e", 1.5))  # each job's usual seconds
 _PUSHES_IN_A_BATCH = 3
+_ENDLESS_PACE = 9  # times slower, so that the eye can follow it
 
 # For the lint to read. The jobs that are played do not come from it.
 WORKFLOW_FILE = """\
@@ -56,15 +58,16 @@ class Work:
     repos: tuple[str, ...]
     arrivals: Iterable[Arrival]  # in order of time
     total: int | None  # None if it has no end
+    usual_s: dict[JobKey, float] = field(default_factory=dict)  # as a fleet with a past would know them
 
 
 def generated(once: bool) -> Work:
     if once:
         total = _PUSHES_IN_A_BATCH * len(_PIPELINE)
         return Work(REPOS, itertools.islice(_pushes(Random(0), REPOS, pace=1.5), total), total)
-    # Slower, so that the eye can follow it.
     repos = (*REPOS, STANDING_REPO)
-    return Work(repos, _pushes(Random(0), repos, pace=9), None)
+    usual_s = {(repo, "ci", name): each_s * _ENDLESS_PACE for repo in repos for name, each_s in _PIPELINE}
+    return Work(repos, _pushes(Random(0), repos, _ENDLESS_PACE), None, usual_s)
 
 
 def _pushes(random: Random, repos: tuple[str, ...], pace: float) -> Iterator[Arrival]:

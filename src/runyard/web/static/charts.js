@@ -77,7 +77,7 @@ function draw(box) {
     scales: { y: { range: (_, __, most) => [0, Math.max(top, (most ?? 0) * (levels ? 1 : 1.08))] } },
     axes: [
       { ...axis, size: 28, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map(tick) },
-      { ...axis, size: 62, space: 34, incrs: levels ? [1] : unit === "s" ? SECONDS : COUNTS, values: (_, ticks) => ticks.map(word) },
+      { ...axis, size: 62, space: 26, incrs: levels ? [1] : unit === "s" ? SECONDS : COUNTS, values: (_, ticks) => ticks.map(word) },
     ],
     series: [
       { label: " ", value: (_, seconds) => (seconds == null ? "" : dated(seconds, { ...day, ...hour })) },
