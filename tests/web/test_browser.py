@@ -174,7 +174,7 @@ def test_a_replay_sets_the_proposal_beside_the_current_settings(page):
 def test_the_lint_shows_its_findings(page):
     go_to(page, "Lint")
 
-    expect(page.locator("#lint")).to_contain_text("unmatched-label")
+    expect(page.locator("#lint")).to_contain_text("no-timeout")
 
 
 @pytest.fixture
