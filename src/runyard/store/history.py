@@ -9,13 +9,22 @@ from statistics import median
 
 from sqlalchemy import ColumnElement, Connection, false, func, or_, select, union
 
-from runyard.core.history import AdmissionRecord, Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
+from runyard.core.history import (
+    AdmissionRecord,
+    Decision,
+    Entry,
+    InstanceRecord,
+    JobRecord,
+    OutcomesRecord,
+    RunnerEvent,
+)
 from runyard.core.jobs import Job, JobKey, JobStatus, Run, owner_of
 from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
 from runyard.store.database import Database
 from runyard.store.decisions import Source, newest_events
 from runyard.store.ended import EndedJobs
+from runyard.store.outcomes import add_outcomes, settle_legs
 from runyard.store.pruning import prune_batch
 from runyard.store.rollups import rolling_up
 from runyard.store.rows import (
@@ -82,6 +91,7 @@ class History:
         event_rows = [event_values(entry) for entry in entries if isinstance(entry, Decision | RunnerEvent)]
         admission_rows = [admission_values(entry) for entry in entries if isinstance(entry, AdmissionRecord)]
         instance_rows = [asdict(entry) for entry in entries if isinstance(entry, InstanceRecord)]
+        tested = [entry for entry in entries if isinstance(entry, OutcomesRecord)]
         # Instances first, so that their jobs need not be moved to the pool afterwards.
         parts = (
             (upsert_instances, instance_rows),
@@ -89,12 +99,14 @@ class History:
             (upsert_jobs, job_rows),
             (add_events, event_rows),
         )
-        if not any(rows for _, rows in parts):
+        if not (tested or any(rows for _, rows in parts)):
             return
         with self._database.writing() as connection, rolling_up(connection, self._clock()) as difference:
             for write, rows in parts:
                 for some in batches(rows):
                     write(connection, difference, some)
+            changed = {row["run_id"] for row in (*job_rows, *admission_rows)}
+            settle_legs(connection, changed | add_outcomes(connection, tested))
         self.ended.add(difference.ended_waits_s.values())
 
     def add_fetched(self, run: Run, finished: Sequence[Job], whole: bool) -> None:
@@ -103,6 +115,7 @@ class History:
         with self._database.writing() as connection, rolling_up(connection, self._clock()) as difference:
             for rows in batches(job_rows):
                 upsert_jobs(connection, difference, rows)
+            settle_legs(connection, {run.id})
             if whole:
                 connection.execute(fetched_runs.delete().where(fetched_runs.c.id == run.id))
                 connection.execute(

@@ -11,9 +11,9 @@ from runyard.core.outcomes import SpecStatus
 from runyard.store.blocks import DAY_S, HOUR_S
 from runyard.store.outcome_tables import IS_FLAKY, test_legs, test_outcomes
 from runyard.store.outcomes import COUNTS, Result
-from runyard.store.samples import PRESSURES
+from runyard.store.samples import _PRESSURES
 from runyard.store.tables import IS_FAILED, jobs, samples
-from runyard.store.tallies import place_of
+from runyard.store.tallies import LONGEST_WAIT_S, place_of
 
 _OF_TEST = (test_outcomes.c.test == bindparam("test")) & (test_outcomes.c.at >= bindparam("since"))
 _COUNT = select(func.count()).where(_OF_TEST, test_outcomes.c.status == bindparam("status"))
@@ -71,8 +71,8 @@ def unreported_failures(connection: Connection, legs: Sequence[LegRow], since: f
     places, reported = {leg.place for leg in legs}, {leg.job_id for leg in legs}
     query = select(jobs).where(
         IS_FAILED,
-        jobs.c.queued_at >= since,
-        jobs.c.started_at.is_not(None),
+        jobs.c.queued_at >= since - LONGEST_WAIT_S,
+        jobs.c.started_at >= since,
         jobs.c.completed_at.is_not(None),
         jobs.c.name.in_({name for _, _, name in browsers}),
     )
@@ -125,7 +125,7 @@ def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, 
     """The worst of each host, by span and start: of these days, and of their hours while those are kept."""
     hours = [start for day in days for start in range(day, day + DAY_S, HOUR_S)]
     return {
-        (place, span_s, start): PRESSURES[pressure]
+        (place, span_s, start): _PRESSURES[pressure]
         for span_s, starts in ((DAY_S, days), (HOUR_S, hours))
         for place, start, pressure in connection.execute(
             select(*samples.c["place", "start", "pressure"]).where(

@@ -2,14 +2,15 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text, literal_column
 
-from runyard.store.tables import OutsideText, Serial, metadata
+from runyard.store.tables import OutsideText, metadata
 
+_SEQ = BigInteger().with_variant(Integer, "sqlite")
 IS_FLAKY = literal_column("(status = 'flaky')")  # with no parameter, or its index would not serve
 
 test_outcomes = Table(
     "test_outcomes",
     metadata,
-    Column("seq", Serial, primary_key=True),
+    Column("seq", _SEQ, primary_key=True),
     Column("id", OutsideText, nullable=False),
     Column("leg", BigInteger, nullable=False),
     Column("test", BigInteger, nullable=False),  # a hash of repo, project, file and title
@@ -31,7 +32,8 @@ test_outcomes = Table(
 test_legs = Table(
     "test_legs",
     metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),  # a hash of the `Leg` and its host
+    Column("seq", _SEQ, primary_key=True),
+    Column("id", BigInteger, nullable=False),  # a hash of the `Leg` and its host
     Column("repo", OutsideText, nullable=False),
     Column("head_sha", OutsideText, nullable=False),
     Column("run_id", BigInteger, nullable=False),
@@ -45,7 +47,7 @@ test_legs = Table(
     ),
     Column("at", Double, nullable=False),  # of its first test
     Column("result", Text, nullable=False),
-    # From `jobs`, once its job is known. Until then the hook's word stands, and the span is that of its tests.
+    # From `jobs`, once its job is known. Until then the hook's word stands, and the span is its tests'.
     Column("job_id", BigInteger),
     Column("name", OutsideText, nullable=False),
     Column("workflow", OutsideText, nullable=False),
@@ -53,6 +55,7 @@ test_legs = Table(
     Column("began_at", Double, nullable=False),
     Column("ended_at", Double, nullable=False),
     Column("wait_s", Double),
+    Index("test_legs_by_id", "id", unique=True),
     Index("test_legs_by_at", "at"),
     Index("test_legs_by_browser", "repo", "browser", "at"),
     Index("test_legs_by_run", "run_id"),

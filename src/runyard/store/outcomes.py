@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, fields
 from enum import StrEnum
 
 from sqlalchemy import Connection, bindparam, select
@@ -18,6 +18,7 @@ from runyard.store.tallies import place_of
 
 COUNTS = {status: status.name.lower() for status in SpecStatus}  # their columns in `test_legs`
 
+_OUTCOME_FIELDS = [field.name for field in fields(SpecOutcome)]
 _KNOWN = select(test_outcomes.c.id).where(test_outcomes.c.id.in_(bindparam("ids", expanding=True)))
 _LEGS_OF_RUNS = select(test_legs).where(test_legs.c.run_id.in_(bindparam("run_ids", expanding=True)))
 _UPDATE_LEG = test_legs.update().where(test_legs.c.id == bindparam("leg_id"))
@@ -30,8 +31,8 @@ class Result(StrEnum):
     VOID = "void"  # cancelled, or every test was skipped
 
 
-def add_outcomes(connection: Connection, records: Sequence[OutcomesRecord]) -> None:
-    """Call `settle_legs` for their runs afterwards."""
+def add_outcomes(connection: Connection, records: Sequence[OutcomesRecord]) -> set[int]:
+    """Returns the ids of their runs, for `settle_legs`."""
     for record in records:
         for leg, outcomes in record.batch.legs:
             new = {each.id: each for each in outcomes}
@@ -40,6 +41,7 @@ def add_outcomes(connection: Connection, records: Sequence[OutcomesRecord]) -> N
                     del new[known]
             if new:
                 _add(connection, record.host, leg, new.values())
+    return {leg.run_id for record in records for leg, _ in record.batch.legs}
 
 
 def _add(connection: Connection, host: str, leg: Leg, outcomes: Collection[SpecOutcome]) -> None:
@@ -52,11 +54,14 @@ def _add(connection: Connection, host: str, leg: Leg, outcomes: Collection[SpecO
         row[COUNTS[each.status]] += 1
         row["ended_at"] = max(row["ended_at"], each.at + each.duration_ms / 1000)
     row |= {"at": min(row["at"], first_at), "began_at": min(row["began_at"], first_at)}
-    connection.execute(*((_UPDATE_LEG, row | {"leg_id": leg_id}) if stored else (test_legs.insert(), row)))
+    if stored:
+        connection.execute(_UPDATE_LEG, row | {"leg_id": leg_id})
+    else:
+        connection.execute(test_legs.insert(), row)
 
 
 def _outcome_values(leg_id: int, leg: Leg, outcome: SpecOutcome) -> Values:
-    own = {name: getattr(outcome, name) for name in SpecOutcome.__slots__}
+    own = {name: getattr(outcome, name) for name in _OUTCOME_FIELDS}
     test = _hash(leg.repo, outcome.project, outcome.file, outcome.title)
     return own | {"leg": leg_id, "test": test, "repo": leg.repo}
 

@@ -6,12 +6,15 @@ from typing import Any
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
 from runyard.store.blocks import CHARTED
+from runyard.store.outcome_tables import test_legs, test_outcomes
 from runyard.store.rollups import rolling_up
 from runyard.store.tables import admissions, alerts, events, fetched_runs, instances, jobs, rollups, samples
 from runyard.store.tallies import GRAINS, Columns, Dimension
 
 PRUNE_BATCH_ROWS = 200
 MOST_CLOSED_ALERTS = 10_000
+MOST_TEST_OUTCOMES = 2_000_000
+MOST_TEST_LEGS = 200_000
 
 _OLDEST_JOBS = select(jobs).order_by(jobs.c.queued_at, jobs.c.seq)
 
@@ -25,12 +28,16 @@ def prune_batch(connection: Connection, now: float, before: float, max_jobs: int
             (events.c.seq, events.c.at),
             (admissions.c.seq, admissions.c.at),
             (alerts.c.seq, alerts.c.closed_at),
+            (test_outcomes.c.seq, test_outcomes.c.at),
+            (test_legs.c.seq, test_legs.c.at),
         )
     ]
     more += [
         _delete_some(connection, events.c.seq, _is_over(connection, events.c.seq, max_events)),
         _delete_some(connection, admissions.c.seq, _is_over(connection, admissions.c.seq, max_jobs)),
     ]
+    for seq, cap in ((test_outcomes.c.seq, MOST_TEST_OUTCOMES), (test_legs.c.seq, MOST_TEST_LEGS)):
+        more.append(_delete_some(connection, seq, _is_over(connection, seq, cap)))
     surplus = _is_over(connection, alerts.c.seq, MOST_CLOSED_ALERTS) & alerts.c.closed_at.is_not(None)
     more.append(_delete_some(connection, alerts.c.seq, surplus))
     # The others' lasting blocks go as their rows do.

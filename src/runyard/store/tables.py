@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 # Oldest first. Known here so that a current store opens without importing alembic.
-REVISIONS = ("0001", "0002")
+REVISIONS = ("0001", "0002", "0003")
 
 
 def storable_text(text: str) -> str:

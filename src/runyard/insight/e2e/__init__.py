@@ -1,0 +1,1 @@
+"""What Playwright's outcomes say of tests, browsers and hosts."""
