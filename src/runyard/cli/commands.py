@@ -32,6 +32,7 @@ for _name, _where, _summary in (
     ("cleanup", "cleanup:cleanup", "Free disk space on this host. A dry run until --apply."),
     ("dashboard", "dashboard:app", "Open the dashboard, and manage read-only tokens."),
     ("doctor", "doctor:doctor", "Check that this fleet can run its workflows, and name each fix."),
+    ("e2e", "e2e:e2e", "Show flaky Playwright tests, each browser's record, and what is ready to enforce."),
     ("history", "history:app", "List, export and backfill past jobs."),
     ("hooks", "hooks:app", "Install the job hook on standing runners, and see what it decided."),
     ("host", "hosts:app", "Add, drain and remove machines."),

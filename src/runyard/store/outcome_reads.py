@@ -15,6 +15,8 @@ from runyard.store.samples import _PRESSURES
 from runyard.store.tables import IS_FAILED, jobs, samples
 from runyard.store.tallies import LONGEST_WAIT_S, place_of
 
+RANKED_BY_NEWEST = 50_000  # flaky outcomes. Those of a listed test are all counted.
+
 _OF_TEST = (test_outcomes.c.test == bindparam("test")) & (test_outcomes.c.at >= bindparam("since"))
 _COUNT = select(func.count()).where(_OF_TEST, test_outcomes.c.status == bindparam("status"))
 _NAMES = select(*test_outcomes.c["repo", "project", "file", "title"]).where(
@@ -101,24 +103,29 @@ def status_counts(connection: Connection, since: float) -> dict[SpecStatus, int]
 
 def flaky_tests(connection: Connection, since: float, limit: int) -> tuple[list[FlakyTest], int]:
     """Those that were flaky most often, and how many tests were flaky at all."""
-    times = func.count().label("times")
-    query = (
-        select(test_outcomes.c.test, times, func.max(test_outcomes.c.at), func.count().over())
+    newest = (
+        select(*test_outcomes.c["test", "at"])
         .where(IS_FLAKY, test_outcomes.c.at >= since)
-        .group_by(test_outcomes.c.test)
-        .order_by(times.desc(), test_outcomes.c.test)
+        .order_by(test_outcomes.c.at.desc())
+        .limit(RANKED_BY_NEWEST)
+        .subquery()
+    )
+    query = (
+        select(newest.c.test, func.max(newest.c.at), func.count().over())
+        .group_by(newest.c.test)
+        .order_by(func.count().desc(), newest.c.test)
         .limit(limit)
     )
     found, tests = connection.execute(query).all(), []
-    for test, flaky, last_at, _ in found:
-        passed, failed = (
+    for test, last_at, _ in found:
+        passed, flaky, failed = (
             connection.execute(_COUNT, {"test": test, "since": since, "status": status}).scalar_one()
-            for status in (SpecStatus.PASSED, SpecStatus.FAILED)
+            for status in (SpecStatus.PASSED, SpecStatus.FLAKY, SpecStatus.FAILED)
         )
         repo, project, file, title = connection.execute(_NAMES.limit(1), {"test": test}).one()
         runs = passed + flaky + failed
         tests.append(FlakyTest(repo, project, file, title, flaky, runs, flaky / runs, failed, last_at))
-    return sorted(tests, key=lambda each: (-each.flaky, -each.rate, each.title)), found[0][3] if found else 0
+    return sorted(tests, key=lambda each: (-each.flaky, -each.rate, each.title)), found[0][2] if found else 0
 
 
 def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, int, int], Pressure]:

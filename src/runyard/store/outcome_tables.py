@@ -1,11 +1,12 @@
 """The tables of Playwright's outcomes. As in `tables`, any change here needs a migration."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text, literal_column
+from sqlalchemy import BigInteger, Column, ColumnElement, Double, Index, Integer, Table, Text, literal_column
 
 from runyard.store.tables import OutsideText, metadata
 
 _SEQ = BigInteger().with_variant(Integer, "sqlite")
-IS_FLAKY = literal_column("(status = 'flaky')")  # with no parameter, or its index would not serve
+# With no parameter, or its index would not serve.
+IS_FLAKY: ColumnElement[bool] = literal_column("(status = 'flaky')")
 
 test_outcomes = Table(
     "test_outcomes",
