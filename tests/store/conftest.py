@@ -3,11 +3,15 @@ from contextlib import closing, contextmanager
 import pytest
 
 from runyard.store.database import Database
+from tests.support.postgres import shared_postgres
+
+sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
-@pytest.fixture
-def database(tmp_path):
-    with closing(Database.open(tmp_path)) as database:
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    url = shared_postgres(request).new_store() if request.param == "postgresql" else None
+    with closing(Database.open(tmp_path, url)) as database:
         yield database
 
 

@@ -12,7 +12,8 @@ from sqlalchemy import select
 
 from runyard.store import migrations
 from runyard.store.database import Database, StoreError
-from runyard.store.tables import REVISIONS, metadata, timers
+from runyard.store.outcome_tables import metadata
+from runyard.store.tables import REVISIONS, timers
 
 OPEN = """
 import pathlib, resource, sys

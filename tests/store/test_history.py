@@ -13,6 +13,7 @@ from runyard.store.history import History
 from runyard.store.journal import SqlJournal
 from runyard.store.pruning import PRUNE_BATCH_ROWS
 from runyard.store.tables import events
+from tests.store.conftest import sqlite_only
 
 DAY_S = 86400
 ID = 2**62
@@ -136,6 +137,7 @@ def test_a_reason_from_a_later_version_does_not_break_the_story(history, databas
     assert history.story(ID) == [launch(ID, 2)]
 
 
+@sqlite_only
 def test_a_batch_refused_by_a_full_disk_is_stored_once_when_tried_again(history, full_disk):
     batch = work(range(1200), 1)
     with full_disk(), pytest.raises(Unwritable):
@@ -187,6 +189,7 @@ def test_a_fetched_run_keeps_what_the_controller_knew_and_is_forgotten_with_its_
     assert history.fetched_attempts(0) == {}
 
 
+@sqlite_only
 def test_the_file_stops_growing(database):
     history = History(database, max_jobs=500, max_events=500)
     pages = []

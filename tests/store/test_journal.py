@@ -10,15 +10,21 @@ import pytest
 from runyard.core.journal import Changes, Intent, LeaseLost, MemoryJournal, Stage, Unwritable
 from runyard.store.database import Database
 from runyard.store.journal import SqlJournal
+from tests.store.conftest import sqlite_only
+from tests.support.postgres import shared_postgres
 
 INTENT = Intent("r1", "studio", "acme/app", frozenset({"a", "b,c"}), frozenset(), Stage.REGISTERING, 1.25)
 
 
-@pytest.fixture(params=["memory", "sql"])
-def journal(request):
+@pytest.fixture(params=["memory", "sqlite", "postgresql"])
+def journal(request, tmp_path):
+    """DynamoDB's takes the same tests, in tests/aws."""
     if request.param == "memory":
-        return MemoryJournal("abc123")
-    return SqlJournal(request.getfixturevalue("database"))
+        yield MemoryJournal("abc123")
+        return
+    url = shared_postgres(request).new_store() if request.param == "postgresql" else None
+    with closing(Database.open(tmp_path, url)) as database:
+        yield SqlJournal(database)
 
 
 def reload(journal):
@@ -27,7 +33,7 @@ def reload(journal):
 
 
 def test_a_new_journal_is_empty_and_keeps_its_fleet_id(journal):
-    first, second = journal.lead("a", 0, 10), journal.lead("b", 10, 20)
+    first, second = journal.lead("a", 0, 10), journal.lead("b", 15, 20)
     assert (first.intents, first.timers) == ((), {})
     assert re.fullmatch("[a-z0-9]{6}", first.fleet_id)
     assert second.fleet_id == first.fleet_id
@@ -36,13 +42,13 @@ def test_a_new_journal_is_empty_and_keeps_its_fleet_id(journal):
 
 def test_the_lease_is_refused_to_another_until_it_expires(journal):
     epoch = journal.lead("a", 0, 10).epoch
-    assert journal.lead("b", 9, 19) is None
+    assert journal.lead("b", 5, 19) is None
     journal.renew(epoch, 20)
-    assert journal.lead("b", 19, 29) is None
-    assert journal.lead("b", 20, 30).epoch > epoch
+    assert journal.lead("b", 15, 29) is None
+    assert journal.lead("b", 25, 30).epoch > epoch
 
 
-@pytest.mark.parametrize(("successor", "now"), [("a", 1), ("b", 10)])
+@pytest.mark.parametrize(("successor", "now"), [("a", 1), ("b", 15)])
 def test_an_old_epoch_can_do_nothing(journal, successor, now):
     epoch = journal.lead("a", 0, 10).epoch
     journal.lead(successor, now, 20)
@@ -52,7 +58,7 @@ def test_an_old_epoch_can_do_nothing(journal, successor, now):
         journal.write(epoch, Changes())
     with pytest.raises(LeaseLost):
         journal.renew(epoch, 99)
-    saved = journal.lead("c", 20, 30)
+    saved = journal.lead("c", 25, 30)
     assert (saved.intents, saved.timers) == ((), {})
 
 
@@ -73,6 +79,7 @@ def test_odd_text_comes_back_unchanged(journal):
     assert reload(journal) == ({intent}, timers)
 
 
+@sqlite_only
 def test_a_full_disk_writes_nothing_and_the_same_write_works_later(database, full_disk):
     journal = SqlJournal(database)
     changes = Changes({"r1": INTENT}, {f"timer {n}": 1.0 for n in range(1000)})

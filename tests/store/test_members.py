@@ -1,6 +1,7 @@
 import pytest
 
 from runyard.store.members import Members, Pass, Roll
+from tests.store.conftest import sqlite_only
 
 
 @pytest.fixture
@@ -52,6 +53,7 @@ def test_a_credential_lasts_until_the_hosts_next_invite_is_used(members):
     assert members.admit("studio", "first-invite", "old", 0) is Pass.REVOKED
 
 
+@sqlite_only
 def test_no_secret_is_stored(members, tmp_path):
     members.admit("studio", "first-invite", "my-credential", 0)
     stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())

@@ -10,6 +10,7 @@ import pytest
 from runyard.app.service import checks
 from runyard.app.service.units import Role, Service, launchd_plist, systemd_unit
 from runyard.host.account import Account
+from runyard.host.errors import HostError
 
 AWKWARD = 'a b %h $HOME "c" \\ <&>'
 SOMEONE = Account("someone", 2**30, 2**30, "/", "/bin/sh")
@@ -64,3 +65,11 @@ def test_a_path_keeps_its_order_and_names_the_tools_that_are_lost(tmp_path):
     assert [*map(Path, path.split(":")[:2])] == [Path("/opt/tools/bin"), Path("/usr/bin")]
     assert (lost.code, "only-here" in lost.says) == ("tools-lost", True)
     assert [each.code for each in checks.missing_tools("/nowhere")] == ["tools-missing"]
+
+
+def test_a_stores_password_that_jobs_could_read_is_refused():
+    checks.refuse_exposed_store("postgresql://runyard@db:5432/ci?passfile=/absent", SOMEONE)
+    for rest in ("runyard:sesame@db/ci", "db/ci?password=sesame", "db/ci?passfile=/bin/sh"):
+        with pytest.raises(HostError, match="passfile") as raised:
+            checks.refuse_exposed_store(f"postgresql://{rest}", SOMEONE)
+        assert "sesame" not in str(raised.value)

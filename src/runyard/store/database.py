@@ -1,167 +1,131 @@
-"""The SQLite file: opening it, its transactions, and what its failures mean. All else is portable SQL."""
+"""The store's transactions and schema, on SQLite or PostgreSQL. All else is portable SQL."""
 
-import errno
-import os
-import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import ColumnElement, Connection, Engine, exc, inspect, text
 
 from runyard.core.journal import Unwritable
+from runyard.store.errors import NoStore, StoreError
+from runyard.store.sqlite import Sqlite
 from runyard.store.tables import REVISIONS
+
+__all__ = ["FILE_NAME", "Database", "NoStore", "StoreError"]
 
 FILE_NAME = "runyard.db"
 
-_AS_ITS_USER = "Run this as runyard's user."
-_WRITER_PRAGMAS = (
-    "journal_mode = WAL",
-    "synchronous = FULL",  # an intent must survive a power cut, since its action follows at once
-    f"journal_size_limit = {8 * 2**20}",
-)
 
+class Backend(Protocol):
+    name: str  # for messages, so with no secret
+    is_shared: bool  # by several controllers
+    writers: Engine
+    readers: Engine
 
-class StoreError(Exception):
-    """The store cannot be opened or read. The message names the cause and the fix."""
+    def prepare(self) -> None: ...
 
+    def check_readable(self) -> None: ...
 
-class NoStore(StoreError):
-    pass
+    def take_turn(self, connection: Connection, lengthy: bool) -> None:
+        """Until the transaction ends, no other has the turn. A `lengthy` one is under no time limit."""
+
+    def evict_frozen(self, connection: Connection) -> None:
+        """Ends the writes of processes that have stopped midway."""
+
+    def time(self, at: float) -> ColumnElement[float]:
+        """A moment of this machine's clock on the database's, which is the only one that all agree on."""
+
+    def explain(self, error: BaseException | None) -> str: ...
 
 
 class Database:
-    """Writes take turns on one connection. Reads have their own, and never wait for a write."""
+    """Reads have their own connections, and never wait for a write. With a `url`, `file` is not used."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, url: str | None = None) -> None:
         self.file = file
-        self._writer = _engine(file, _WRITER_PRAGMAS, "BEGIN IMMEDIATE", extra_connections=0)
-        self._readers = _engine(file, ("query_only = ON",), "BEGIN", extra_connections=15)
+        self.backend: Backend = Sqlite(file) if url is None else _postgresql(url)
 
     @classmethod
-    def open(cls, state_dir: Path) -> Self:
-        database = cls(state_dir / FILE_NAME)
+    def open(cls, state_dir: Path, url: str | None = None) -> Self:
+        database = cls(state_dir / FILE_NAME, url)
         try:
-            _make_private(database.file)
-            database._migrate()
+            database.backend.prepare()
+            with database.writing(lengthy=True) as connection:
+                database.migrate(connection)
         except (OSError, Unwritable, StoreError) as error:
             database.close()
-            message = _explain(database.file, error) if isinstance(error, OSError) else str(error)
+            message = database.backend.explain(error) if isinstance(error, OSError) else str(error)
             raise StoreError(message) from error
         return database
 
     @classmethod
-    def existing(cls, state_dir: Path) -> Self:
+    def existing(cls, state_dir: Path, url: str | None = None) -> Self:
         """For reading, whether or not a controller has it open. Creates and migrates nothing."""
-        database = cls(state_dir / FILE_NAME)
+        database = cls(state_dir / FILE_NAME, url)
         try:
-            database._check_readable()
+            database.backend.check_readable()
+            with database.reading() as connection:
+                if database.revision(connection) is None:
+                    raise NoStore(f"{database.backend.name} is empty.")
         except StoreError:
             database.close()
             raise
         return database
 
     def close(self) -> None:
-        self._readers.dispose()
-        self._writer.dispose()
+        self.backend.readers.dispose()
+        self.backend.writers.dispose()
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """One transaction, on disk once the block ends. Raises `Unwritable`."""
-        try:
-            with self._writer.begin() as connection:
-                yield connection
-        except DBAPIError as error:
-            raise Unwritable(_explain(self.file, error.orig)) from error
+    def writing(self, lengthy: bool = False) -> Iterator[Connection]:
+        """One transaction, on disk once the block ends, and the only such one. Raises `Unwritable`."""
+        with self.writing_aside() as connection:
+            self.backend.take_turn(connection, lengthy)
+            yield connection
+
+    @contextmanager
+    def writing_aside(self) -> Iterator[Connection]:
+        """Others may run beside it, so it must lock any row that it reads and relies on."""
+        with self._failing_as(Unwritable), self.backend.writers.begin() as connection:
+            yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One consistent view. Raises `StoreError`."""
-        try:
-            with self._readers.connect() as connection:
-                yield connection
-        except DBAPIError as error:
-            raise StoreError(_explain(self.file, error.orig)) from error
+        with self._failing_as(StoreError), self.backend.readers.connect() as connection:
+            yield connection
 
-    def _check_readable(self) -> None:
-        # Not by opening it: closing any descriptor of a file drops this process's locks on it.
-        try:
-            self.file.stat()
-        except (FileNotFoundError, NotADirectoryError):
-            raise NoStore(f"There is no {self.file}.") from None
-        except OSError as error:
-            raise StoreError(f"Cannot read {self.file} ({error.strerror}). {_AS_ITS_USER}") from None
-        if not os.access(self.file, os.R_OK):
-            raise StoreError(f"Cannot read {self.file}. {_AS_ITS_USER}")
-        with self.reading() as connection:
-            if self._revision(connection) is None:
-                raise NoStore(f"{self.file} is empty.")
+    def migrate(self, connection: Connection) -> None:
+        if self.revision(connection) != REVISIONS[-1]:
+            from runyard.store.migrations.upgrade import upgrade  # slow to import, and seldom needed
 
-    def _migrate(self) -> None:
-        with self.writing() as connection:
-            if self._revision(connection) != REVISIONS[-1]:
-                from runyard.store.migrations.upgrade import upgrade  # slow to import, and seldom needed
+            upgrade(connection)
 
-                upgrade(connection)
-
-    def _revision(self, connection: Connection) -> str | None:
+    def revision(self, connection: Connection) -> str | None:
         if not inspect(connection).has_table("alembic_version"):
             return None
         revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
         if revision not in (None, *REVISIONS):
             raise StoreError(
-                f"{self.file} was written by a newer runyard (schema {revision!r}; this one knows up to "
-                f"{REVISIONS[-1]!r}). Upgrade runyard, or set another state_dir."
+                f"{self.backend.name} was written by a newer runyard (schema {revision!r}; this one knows up "
+                f"to {REVISIONS[-1]!r}). Upgrade runyard, or use another store."
             )
         return revision
 
-
-def _engine(file: Path, pragmas: tuple[str, ...], begin: str, extra_connections: int) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(file)), pool_size=1, max_overflow=extra_connections
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        # Left to itself, the driver begins no transaction for a SELECT or a CREATE TABLE.
-        connection.isolation_level = None
-        for pragma in pragmas:
-            connection.execute(f"PRAGMA {pragma}")
-
-    @event.listens_for(engine, "begin")
-    def start(connection: Connection) -> None:
-        connection.exec_driver_sql(begin)
-
-    return engine
+    @contextmanager
+    def _failing_as(self, failure: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except exc.DBAPIError as error:
+            raise failure(self.backend.explain(error.orig)) from error
+        except exc.TimeoutError as error:
+            raise failure(f"{self.backend.name} is too slow: all connections to it are in use.") from error
 
 
-def _make_private(file: Path) -> None:
-    """SQLite gives the -wal and -shm files that it creates the mode of the main file."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.touch(mode=0o600)
-    for suffix in ("", "-wal", "-shm"):
-        with suppress(FileNotFoundError):
-            Path(f"{file}{suffix}").chmod(0o600)
-
-
-def _explain(file: Path, error: BaseException | None) -> str:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the low byte is the primary result code
-    number = getattr(error, "errno", None)
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        fix = (
-            "The file is damaged. Restore it from a backup, or let running jobs end and move it away with "
-            "its -wal and -shm files; runyard then starts as a new fleet with no history."
-        )
-    elif code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT):
-        fix = "The disk is full. Free some space on it."
-    elif code == sqlite3.SQLITE_IOERR:
-        fix = "The disk is full or failing. Free some space on it, or set state_dir to another disk."
-    elif code == sqlite3.SQLITE_BUSY:
-        fix = "Another program has locked it. Close that program."
-    elif code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN) or number:
-        fix = f"Make {file.parent} a folder that this user can write to, or set another state_dir."
-    else:
-        fix = "If runyard did not make this file, move it away or set another state_dir."
-    return f"Cannot use {file}: {getattr(error, 'strerror', None) or error}. {fix}"
+def _postgresql(url: str) -> Backend:
+    try:
+        from runyard.store.postgresql import Postgresql
+    except ImportError:
+        raise StoreError("store.url needs a driver. Run `pip install 'runyard[postgresql]'`.") from None
+    return Postgresql(url)

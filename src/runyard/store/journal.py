@@ -14,21 +14,29 @@ _EPOCH = select(fleet.c.epoch).with_for_update()
 
 
 class SqlJournal:
+    """The lease expires by the database's clock, so those of the controllers need not agree."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._time = database.backend.time
+
+    def fleet_id(self) -> str:
+        """Raises `StoreError`."""
+        with self._database.reading() as connection:
+            return str(connection.scalar(select(fleet.c.id)))
 
     def lead(self, holder: str, now: float, until: float) -> Saved | None:
-        with self._database.writing() as connection:
+        with self._database.writing_aside() as connection:
             taken = connection.execute(
                 fleet.update()
-                .where(or_(fleet.c.holder == holder, fleet.c.held_until <= now))
-                .values(holder=holder, epoch=fleet.c.epoch + 1, held_until=until)
+                .where(or_(fleet.c.holder == holder, fleet.c.held_until <= self._time(now)))
+                .values(holder=holder, epoch=fleet.c.epoch + 1, held_until=self._time(until))
             )
             return _load(connection) if taken.rowcount else None
 
     def renew(self, epoch: int, until: float) -> None:
         with self._leading(epoch) as connection:
-            connection.execute(fleet.update().values(held_until=until))
+            connection.execute(fleet.update().values(held_until=self._time(until)))
 
     def write(self, epoch: int, changes: Changes) -> None:
         intent_rows = [asdict(intent) for intent in changes.intents.values() if intent is not None]
@@ -39,7 +47,7 @@ class SqlJournal:
 
     @contextmanager
     def _leading(self, epoch: int) -> Iterator[Connection]:
-        with self._database.writing() as connection:
+        with self._database.writing_aside() as connection:
             if connection.scalar(_EPOCH) != epoch:
                 raise LeaseLost
             yield connection

@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 # Oldest first. Known here so that a current store opens without importing alembic.
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 
 
 def storable_text(text: str) -> str:
@@ -70,7 +70,7 @@ def _names(stored: str) -> frozenset[str]:
 
 
 # SQLite numbers a key by itself only if it is declared INTEGER, which there has 64 bits.
-_Serial = BigInteger().with_variant(Integer, "sqlite")
+_Int64 = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData()
 
@@ -121,6 +121,42 @@ timers = Table(
     Column("at", Double, nullable=False),
 )
 
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("seq", _Int64, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("epoch", BigInteger, nullable=False),
+    Column("takings", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("deliveries_by_epoch", "epoch"),
+)
+
+controllers = Table(
+    "controllers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("holder", ExactText, nullable=False),
+    Column("name", OutsideText, nullable=False),
+    Column("own_host", ExactText, nullable=False),
+    Column("addresses", Text, nullable=False),  # JSON
+    Column("seen_at", Double, nullable=False),
+)
+
+questions = Table(
+    "questions",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("take_by", Double, nullable=False),
+    Column("taken", Boolean, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Column("answer", LargeBinary),
+)
+
+shared_secrets = Table(
+    "shared_secrets", metadata, Column("name", Text, primary_key=True), Column("secret", Text, nullable=False)
+)
+
 host_invites = Table(
     "host_invites",
     metadata,
@@ -153,11 +189,11 @@ api_keys = Table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("seq", _Serial, primary_key=True),
+    Column("seq", _Int64, primary_key=True),
     Column("id", BigInteger, nullable=False),
     Column("repo", OutsideText, nullable=False),
     Column("run_id", BigInteger, nullable=False),
-    Column("run_attempt", Integer, nullable=False),
+    Column("run_attempt", _Int64, nullable=False),
     Column("name", OutsideText, nullable=False),
     Column("workflow", OutsideText, nullable=False),
     Column("labels", NameSet, nullable=False),
@@ -184,7 +220,7 @@ fetched_runs = Table(
     "fetched_runs",
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
-    Column("attempt", Integer, nullable=False),
+    Column("attempt", _Int64, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("fetched_runs_by_created_at", "created_at"),
 )
@@ -193,7 +229,7 @@ fetched_runs = Table(
 events = Table(
     "events",
     metadata,
-    Column("seq", _Serial, primary_key=True),
+    Column("seq", _Int64, primary_key=True),
     Column("type", Text, nullable=False),
     Column("at", Double, nullable=False),
     Column("what", OutsideText, nullable=False),  # a decision's action, or a runner event's kind
@@ -213,7 +249,7 @@ events = Table(
 admissions = Table(
     "admissions",
     metadata,
-    Column("seq", _Serial, primary_key=True),
+    Column("seq", _Int64, primary_key=True),
     Column("id", ExactText, nullable=False),
     Column("host", OutsideText, nullable=False),
     Column("at", Double, nullable=False),
@@ -293,7 +329,7 @@ samples = Table(
 alerts = Table(
     "alerts",
     metadata,
-    Column("seq", _Serial, primary_key=True),
+    Column("seq", _Int64, primary_key=True),
     Column("id", Text, nullable=False),
     Column("closed_at", Double),
     Column("is_current", Boolean, nullable=False),  # open, or with news still to send

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from runyard.app.errors import CannotStart
 from runyard.app.history.stored import HistoryError
 from runyard.app.state_dir import writing_in
+from runyard.app.store_copies import open_store
 from runyard.config.settings import Settings
 from runyard.core.jobs import JobStatus, Run, owner_of
 from runyard.core.journal import Unwritable
@@ -154,4 +155,4 @@ def _subjects(policy: Policy, named: Collection[str]) -> tuple[set[str], set[str
 def _open_store(settings: Settings) -> Database:
     with writing_in(settings.state_dir):
         make_folder(settings.state_dir, 0o711)  # as the controller would, for the job user to get through
-    return Database.open(settings.state_dir)
+    return open_store(settings)

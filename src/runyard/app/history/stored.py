@@ -38,13 +38,13 @@ def trace_jobs(
             yield _trace_job(job)
     if job is None:
         which = (f" of {', '.join(repos)}" if repos else "") + ("" if since is None else " from that period")
-        raise HistoryError(f"The store in {settings.state_dir} has no finished job{which}. {_FILL_IT}.")
+        raise HistoryError(f"The store has no finished job{which}. {_FILL_IT}.")
 
 
 @contextmanager
 def _reading(settings: Settings) -> Iterator[History]:
     try:
-        with closing(Database.existing(settings.state_dir)) as database:
+        with closing(Database.existing(settings.state_dir, settings.store_url)) as database:
             yield History(database)
     except NoStore as error:
         raise HistoryError(f"{error} {_FILL_IT}, or pass the --config that runyard uses.") from None

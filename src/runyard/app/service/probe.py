@@ -51,6 +51,7 @@ class Reading:
     new_repos: list[str]  # of the command line alone
     secrets: list[Secret]
     environment: dict[str, str] = field(repr=False)  # locale, proxies and certificates
+    store_url: str | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ def _read(question: Question) -> Reading:
         sorted(served - in_file),
         list(_secrets(settings.github)) if question.with_secrets and served else [],
         {name: text for name, text in inherited.items() if name not in _OF_A_SESSION and name[0] != "_"},
+        settings.store_url,
     )
 
 
