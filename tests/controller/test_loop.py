@@ -33,6 +33,11 @@ class Journal(MemoryJournal):
         self.leads_refused += saved is None
         return saved
 
+    def renew(self, epoch, until):
+        if self.full:
+            raise Unwritable("the disk is full")
+        super().renew(epoch, until)
+
     def write(self, epoch, changes):
         if self.full:
             self.refused += 1
@@ -47,6 +52,9 @@ class Rig:
         self.journal = Journal("abc123")
         self.stored_at_call = {}  # for each job, its runner's intent as the journal had it
         self.orders, self.announced = [], []
+        self.connected = asyncio.Event()  # a registration is sent only after this
+        self.connected.set()
+        self.asked = []
         policy, archive = Policy(frozenset({"acme/app"})), Archive(None, writer, keep_days=1)
         self.controller = loop.Controller(
             policy, self.journal, "us", writer, self, archive, self.announced.append
@@ -57,6 +65,8 @@ class Rig:
     async def perform(self, call):
         if not isinstance(call, Register):
             await asyncio.Event().wait()
+        self.asked.append(call.job_id)
+        await self.connected.wait()
         self.stored_at_call[call.job_id] = self.journal.intents.get(call.name)
         return [Registered(call, call.job_id, "jit")]
 
@@ -89,6 +99,12 @@ async def rig(monkeypatch):
         async with in_background(rig.controller.run()):
             await rig.controller.leading.wait()
             yield rig
+
+
+def skip_a_lease(monkeypatch):
+    """As in a freeze, nothing runs meanwhile."""
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + loop.LEASE_S + 1)
 
 
 async def test_an_intent_is_stored_before_its_call(rig):
@@ -145,12 +161,13 @@ async def test_an_agent_that_obeyed_a_later_epoch_is_commanded_only_by_the_holde
 
 
 async def test_a_controller_that_its_store_holds_up_for_a_whole_lease_is_not_working(rig, monkeypatch):
-    monkeypatch.setattr(loop, "LEASE_S", 0.3)
     rig.queue(1)
     await rig.launched(1)
     rig.journal.full = True
     rig.queue(2)
-    await eventually(lambda: rig.journal.refused and not rig.controller.is_working, "the lease to run out")
+    await eventually(lambda: rig.journal.refused, "the write to be refused")
+    skip_a_lease(monkeypatch)
+    assert not rig.controller.is_working
     assert not rig.controller.may_command(obeyed_epoch=0)
 
     rig.journal.full = False
@@ -170,3 +187,24 @@ async def test_a_controller_that_has_lost_the_lease_does_nothing_until_it_leads_
     await eventually(lambda: rig.controller.fleet.epoch > other.epoch, "the controller to lead again")
     rig.queue(1)
     await rig.launched(1)
+
+
+async def test_a_call_that_was_on_its_way_goes_no_further_after_a_freeze(rig, monkeypatch):
+    rig.connected.clear()
+    rig.queue(1)
+    await eventually(lambda: rig.asked, "the call to begin")
+    skip_a_lease(monkeypatch)
+    rig.journal.lead("other", time.time(), time.time() + loop.LEASE_S)
+    rig.connected.set()
+    await asyncio.wait_for(rig.controller.following.wait(), 30)
+    assert rig.stored_at_call == {}
+
+
+async def test_a_freeze_in_which_nobody_took_over_costs_only_the_calls_that_were_out(rig, monkeypatch):
+    rig.connected.clear()
+    rig.queue(1)
+    await eventually(lambda: rig.asked, "the call to begin")
+    skip_a_lease(monkeypatch)
+    rig.connected.set()
+    await rig.launched(1)
+    assert (rig.asked, rig.controller.fleet.epoch) == ([1, 1], 1)

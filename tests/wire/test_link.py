@@ -6,13 +6,22 @@ from dataclasses import replace
 
 import pytest
 
+from runyard.app.membership import uplink_for
 from runyard.app.tasks import in_background
 from runyard.core.hosts import Desired, HostReport, HostSpec, RunnerOrder
 from runyard.wire import hub, uplink
 from runyard.wire.certificate import load_identity, new_identity
 from runyard.wire.channel import SILENCE_S
 from runyard.wire.invitation import Invitation
-from runyard.wire.messages import MAX_HELLO_BYTES, MAX_MESSAGE_BYTES, PROTOCOL, Ground, Refused
+from runyard.wire.messages import (
+    MAX_HELLO_BYTES,
+    MAX_MESSAGE_BYTES,
+    PROTOCOL,
+    Ground,
+    NotLeading,
+    Refused,
+    Welcome,
+)
 from tests.support.agents import free_port
 from tests.support.waiting import eventually
 
@@ -39,6 +48,7 @@ class Centre:
         self.folder, self.stack = folder, stack
         self.send, self.reports, self.lost, self.hellos = {}, [], [], []
         self.ground = None
+        self.is_working = True
 
     async def start(self, silence_s=SILENCE_S, port=0):
         file = self.folder / "link.pem"
@@ -72,6 +82,8 @@ class Centre:
 
     async def admit(self, hello):
         self.hellos.append(hello)
+        if not self.is_working:
+            raise NotLeading
         return self.ground
 
     def connect(self, host, send):
@@ -289,3 +301,31 @@ async def test_older_tls_is_refused(centre):
     await centre.start()
     with pytest.raises((ssl.SSLError, ConnectionError)):
         await centre.stranger(trusting(ssl.TLSVersion.TLSv1_2))
+
+
+async def test_an_agent_leaves_a_leader_that_may_not_act_and_finds_the_next_after_its_own_restart(centre):
+    old, new = await centre.start(), await Centre(centre.folder, centre.stack).start()
+    new.is_working = False
+    frozen = centre.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+    def started():
+        agent = Far(uplink_for(centre.folder, old.invitation()))
+        centre.stack.push_async_callback(agent.stop)
+        return agent
+
+    agent = await started().connected()
+    old.hub.tell_all(Welcome((frozen.getsockname(), old.address, new.address), 6))
+    old.send["studio"](orders((7, 1)))
+    await eventually(lambda: agent.wanted, "the order")
+    old.send["studio"](orders((7, 2)))
+    old.is_working = False
+    await eventually(lambda: agent.heard == [True, False], "the link to be closed")
+    assert len(agent.wanted) == 1
+
+    await agent.stop()
+    new.hellos.clear()
+    agent = started()
+    await eventually(lambda: new.hellos, "the follower to be asked")
+    new.is_working = True
+    await agent.connected()
+    assert (list(new.send), new.hellos[-1].epoch) == (["studio"], 7)

@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -16,13 +15,18 @@ from runyard.app import state_dir
 from runyard.app.errors import CannotStart
 from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
+from runyard.app.outlook import Outlook
+from runyard.app.peers import SHARED_LEASE_S, Peers, api_token
+from runyard.app.relay import Relay
 from runyard.app.sockets import listen_on, local_url
+from runyard.app.store_copies import open_store
 from runyard.app.tasks import in_background
 from runyard.app.watch import watchers
+from runyard.app.webhooks import Webhooks
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.controller.archive import Archive
-from runyard.controller.loop import Controller
+from runyard.controller.loop import LEASE_S, Controller
 from runyard.core.commands import Command, Reply
 from runyard.core.facts import Recalled
 from runyard.core.history import Entry
@@ -34,14 +38,15 @@ from runyard.github.errors import GitHubError
 from runyard.github.preflight import preflight
 from runyard.github.webhooks import read_secret
 from runyard.host.errors import HostError
-from runyard.insight.jobs import JobView, asked_about
+from runyard.insight.jobs import JobView
 from runyard.insight.log import announce
-from runyard.insight.state import MOST_WAITING_LISTED, State, fleet_state
+from runyard.insight.state import MOST_WAITING_LISTED, State
 from runyard.insight.wording import explain_problem
 from runyard.store.database import Database, StoreError
+from runyard.store.deliveries import Deliveries
 from runyard.store.history import History
 from runyard.store.journal import SqlJournal
-from runyard.store.members import Members
+from runyard.store.questions import Questions
 
 if TYPE_CHECKING:
     from runyard.app.pools import Pools
@@ -51,11 +56,13 @@ log = structlog.get_logger()
 WIND_DOWN_S = 20.0
 CHECK_CONTROLLER_EVERY_S = 1.0
 SUBJECTS_NAMED = 5
-HOLDER = "local"  # the lock on the state folder already keeps out a second controller
+LONE_HOLDER = "local"  # so a restart leads at once; the lock on the state folder keeps out any other
 
 
 @dataclass(slots=True)
 class Daemon:
+    """It may lead or follow. Only `state` and `controller.fleet` are for a leader alone."""
+
     settings: Settings  # those in force
     controller: Controller
     hosts: Hosts
@@ -69,22 +76,30 @@ class Daemon:
     listener: socket.socket
     url: str
     pools: "Pools | None"
+    outlook: Outlook
+    webhooks: Webhooks
+    peers: Peers | None  # None on SQLite
 
     def state(self, listed: int = MOST_WAITING_LISTED) -> State:
-        controller = self.controller
-        return fleet_state(controller.fleet, controller.clock.now(), controller.store_problem, listed)
+        return self.outlook.state(listed)
 
     async def look(self, listed: int = MOST_WAITING_LISTED) -> State:
-        return self.state(listed)
+        return await self.outlook.look(listed)
 
     async def live_jobs(self, text: str) -> tuple[list[JobView], int]:
-        return asked_about(self.controller.fleet, text, MOST_WAITING_LISTED)
+        return await self.outlook.live_jobs(text)
 
     async def command(self, command: Command) -> Reply:
-        return await self.controller.command(command)
+        return await self.outlook.command(command)
 
     async def catch_up(self) -> None:
-        await self.archive.flush()
+        await self.outlook.catch_up()
+
+    def health(self) -> dict[str, str]:
+        """The status is "ok" on any controller that can store a webhook."""
+        is_sound = not self.controller.store_problem and (not self.peers or self.peers.is_in_touch)
+        role = {"role": "leader" if self.controller.is_working else "follower"} if self.peers else {}
+        return {"status": "ok" if is_sound else Reason.STORE_UNWRITABLE} | role
 
     def apply(self, settings: Settings) -> None:
         if self.machine:
@@ -97,6 +112,9 @@ class Daemon:
 
     async def wind_down(self) -> None:
         """Remove idle runners. Running jobs go on, and the next start takes them back."""
+        own = self.controller.fleet.hosts.get(self.settings.host.spec.name) if self.machine else None
+        if self.peers and self.peers.others() and not (own and own.jobless):
+            return  # the next leader has a use for them
         with suppress(TimeoutError):
             async with asyncio.timeout(WIND_DOWN_S):
                 await self.controller.wind_down()
@@ -126,10 +144,13 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
     github = await stack.enter_async_context(GitHub(settings.github.url, credential))
     await _check_github(github, settings)
 
-    database = stack.enter_context(closing(Database.open(folder)))
+    database = stack.enter_context(closing(open_store(settings)))
+    shared = database.backend.is_shared
     writer = stack.enter_context(ThreadPoolExecutor(1, "store"))
+    # Where writes can run side by side, the lease never waits for history.
+    clerk = stack.enter_context(ThreadPoolExecutor(1, "history")) if shared else writer
     history = History(database)
-    archive = Archive(history, writer, settings.keep_history_days)
+    archive = Archive(history, clerk, settings.keep_history_days)
     journal = SqlJournal(database)
     pools = await _open_pools(settings, journal, stack) if settings.aws.pools else None
 
@@ -138,46 +159,67 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         if pools:
             pools.aftermath.note(entry)
 
-    controller = Controller(settings.policy, journal, HOLDER, writer, github, archive, tell, pools)
-    machine = _own_machine(settings, controller) if settings.host.in_process else None
-    hosts = stack.enter_context(closing(Hosts(settings, controller, Members(database), writer)))
     listener = stack.enter_context(listen_on(settings.listen, "listen"))
-    token, url = state_dir.api_token(folder), local_url(listener)
-
-    stack.push_async_callback(archive.flush)
-    work = [controller.run(), hosts.run(), _fall_silent_unless_working(controller, hosts, machine)]
-    work += [machine.run()] if machine else []
-    work += [pools.run(controller)] if pools else []
-    work += [archive.write(), archive.prune(), _recall(controller, history)]
-    await stack.enter_async_context(in_background(*work))
-    await controller.leading.wait()
-    stack.enter_context(state_dir.published(folder / state_files.ADDRESS, url))
+    among = Peers(settings, database, listener.getsockname()[1]) if shared else None
+    holder, lease_s = (among.own.holder, SHARED_LEASE_S) if among else (LONE_HOLDER, LEASE_S)
+    controller = Controller(settings.policy, journal, holder, writer, github, archive, tell, pools, lease_s)
+    relay = Relay(controller, Questions(database))
     daemon = Daemon(
         settings,
         controller,
-        hosts,
-        machine,
+        stack.enter_context(closing(Hosts(settings, controller, database, clerk, relay))),
+        _own_machine(settings, controller) if settings.host.in_process else None,
         archive,
         database,
         history,
         credential.source,
         secret,
-        token,
+        api_token(folder, database),
         listener,
-        url,
+        local_url(listener),
         pools,
+        Outlook(controller, archive, relay),
+        Webhooks(secret, controller, Deliveries(database)),
+        among,
     )
-    await stack.enter_async_context(in_background(*watchers(daemon)))
+    await _set_going(daemon, relay, stack)
+    stack.enter_context(state_dir.published(folder / state_files.ADDRESS, daemon.url))
     return daemon
+
+
+async def _set_going(daemon: Daemon, relay: Relay, stack: AsyncExitStack) -> None:
+    controller, hosts, machine = daemon.controller, daemon.hosts, daemon.machine
+    stack.push_async_callback(daemon.archive.flush)
+    if daemon.peers:
+        daemon.peers.arrive(hosts.addresses)
+        stack.callback(daemon.peers.leave)
+        stack.push_async_callback(controller.resign)
+    work = [controller.run(), hosts.run(), _fall_silent_unless_working(controller, hosts, machine)]
+    work += [machine.run()] if machine else []
+    work += [daemon.peers.run(hosts.tell_agents)] if daemon.peers else []
+    work += [daemon.archive.write(), daemon.webhooks.store(), _do_duties_while_leading(daemon, relay)]
+    await stack.enter_async_context(in_background(*work))
+    await controller.until(lambda _: controller.leading.is_set() or controller.following.is_set())
+
+
+async def _do_duties_while_leading(daemon: Daemon, relay: Relay) -> None:
+    controller, shared = daemon.controller, daemon.peers is not None
+    while True:
+        await controller.leading.wait()
+        if shared:
+            log.info("leading", epoch=controller.fleet.epoch)
+        duties: list[Coroutine[Any, Any, None]] = [daemon.hosts.keep_roll(), daemon.webhooks.take_up(shared)]
+        duties += [daemon.archive.prune(), _recall(controller, daemon.history), *watchers(daemon)]
+        duties += [daemon.pools.run(controller)] if daemon.pools else []
+        duties += [relay.serve()] if shared else []
+        async with in_background(*duties):
+            await controller.following.wait()
 
 
 async def _open_pools(settings: Settings, journal: SqlJournal, stack: AsyncExitStack) -> "Pools":
     from runyard.app.pools import Pools  # with boto3, which is an extra and is large
 
-    # Only for the fleet's id, so that a refusal comes before any runner is started.
-    saved = journal.lead(HOLDER, time.time(), time.time())
-    assert saved is not None
-    pools = Pools(settings.aws, saved.fleet_id)
+    pools = Pools(settings.aws, journal.fleet_id())
     stack.callback(pools.aftermath.give_up)
     await pools.check()
     return pools
@@ -204,6 +246,7 @@ async def _fall_silent_unless_working(controller: Controller, hosts: Hosts, mach
         if machine and working != was_working:
             machine.agent.hear(working)
         if not working:
+            controller.observe()  # after a sleep, its own timer would renew the lease late
             hosts.hang_up()
         was_working = working
 

@@ -5,27 +5,26 @@ import secrets
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import structlog
 
 from runyard.admission import HOST
-from runyard.app.errors import CannotStart
+from runyard.app.peers import identity
+from runyard.app.relay import Relay
 from runyard.app.sockets import advertised, listen_on
-from runyard.app.state_dir import lasting_secret
-from runyard.config import state_files
 from runyard.config.settings import Settings
-from runyard.controller.loop import Controller
+from runyard.controller.loop import RETRY_S, Controller
 from runyard.core.commands import RemoveHost, Reply
 from runyard.core.journal import Unwritable
 from runyard.insight.wording import Explanation, explain_problem
-from runyard.store.database import StoreError
+from runyard.store.database import Database, StoreError
 from runyard.store.members import Members, Pass
-from runyard.wire.certificate import load_identity, new_identity
 from runyard.wire.hub import Hub
-from runyard.wire.invitation import SECRET_BYTES, Invitation, spell
-from runyard.wire.messages import Ground, Hello
+from runyard.wire.invitation import SECRET_BYTES, Endpoint, Invitation, spell
+from runyard.wire.messages import Ground, Hello, NotLeading, Welcome
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -65,34 +64,48 @@ class HostEntry:
 
 
 class Hosts:
-    """The store is used on its writer's thread alone, so a join and a removal cannot overtake each other."""
+    """The store is used on one thread alone, so a join and a removal cannot overtake each other."""
 
     def __init__(
-        self, settings: Settings, controller: Controller, members: Members, writer: Executor
+        self, settings: Settings, controller: Controller, database: Database, writer: Executor, relay: Relay
     ) -> None:
         self.settings = settings
+        self.addresses: tuple[Endpoint, ...] = ()
         self._controller = controller
-        self._members = members
+        self._members = Members(database)
         self._writer = writer
+        self._relay = relay
         self._hub = None
+        self._welcome = Welcome()
+        self._enrolled: set[str] = set()
+        relay.offer(self._entries, self._removal)
         if listen := settings.agents.listen:
-            file = settings.state_dir / state_files.IDENTITY
-            try:
-                lasting_secret(file, new_identity)
-                context, self._pin = load_identity(file)
-            except (OSError, ValueError) as error:
-                raise CannotStart(
-                    f"{file} is damaged. Restore it from a backup, or delete it and invite each host again."
-                ) from error
+            context, self._pin = identity(settings.state_dir, database)
             self._listener = listen_on(listen, "agents.listen")
+            self.addresses = advertised(self._listener, listen, settings.agents.address)
             self._hub = Hub(context, self._admit, controller)
 
     async def run(self) -> None:
         if self._hub:
-            await self._controller.leading.wait()
-            for name in sorted((await self._store(self._members.roll)).joined):
-                self._controller.enrol(name)
             await self._hub.run(self._listener)
+
+    async def keep_roll(self) -> None:
+        """While this controller leads. Another may remove hosts afterwards."""
+        try:
+            while self._hub:
+                with suppress(Declined):
+                    for name in sorted((await self._store(self._members.roll)).joined):
+                        self._enrol(name)
+                    await asyncio.Future()
+                await asyncio.sleep(RETRY_S)
+        finally:
+            while self._enrolled:
+                self._controller.strike_off(self._enrolled.pop())
+
+    def tell_agents(self, welcome: Welcome) -> None:
+        self._welcome = welcome
+        if self._hub:
+            self._hub.tell_all(welcome)
 
     def close(self) -> None:
         if self._hub:
@@ -113,7 +126,8 @@ class Hosts:
             )
         if self._is_own(name):
             raise Declined(f"{name} is the controller's own host. Give the other machine another name.")
-        addresses = advertised(self._listener, agents.listen, agents.address)
+        own = advertised(self._listener, agents.listen, agents.address)
+        addresses = tuple(dict.fromkeys((*own, *self._welcome.addresses)))
         invitation = Invitation(name, addresses, self._pin, secrets.token_bytes(SECRET_BYTES))
         expires_at = time.time() + INVITE_LASTS_S
         await self._store(lambda: self._members.invite(name, invitation.secret.hex(), expires_at))
@@ -121,6 +135,19 @@ class Hosts:
         return Invite(name, invitation.text, [*map(spell, addresses)], INVITE_LASTS_S)
 
     async def remove(self, name: str, force: bool) -> Reply:
+        return await self._relay.ask(self._removal, (name, force), changes=True)
+
+    async def entries(self) -> list[HostEntry]:
+        """In tier order, and then those that have not reported since the start."""
+        return await self._relay.ask(self._entries, None)
+
+    async def _removal(self, asked: tuple[str, bool]) -> Reply:
+        try:
+            return await self._remove(*asked)
+        except Declined as error:
+            return Reply(False, (str(error),))
+
+    async def _remove(self, name: str, force: bool) -> Reply:
         if self._is_own(name):
             raise Declined(f"{name} is the controller's own host. Drain it, or set host.slots to 0.")
         if name not in [entry.name for entry in await self.entries()]:
@@ -136,8 +163,7 @@ class Hosts:
         log.info("host revoked", host=name)
         return Reply(True, (*reply.lines, f"{name} can connect again only with a new invite."))
 
-    async def entries(self) -> list[HostEntry]:
-        """In tier order, and then those that have not reported since the start."""
+    async def _entries(self, _: None) -> list[HostEntry]:
         roll = await self._store(self._members.roll)
         known = {host.name: host for host in self._controller.fleet.tiers}
         peers = self._hub.peers if self._hub else {}
@@ -167,11 +193,17 @@ class Hosts:
         reply = await self._controller.command(RemoveHost(name, force))
         return reply if was_known or name in self._controller.fleet.hosts else Reply(True, ())
 
+    def _enrol(self, name: str) -> None:
+        self._enrolled.add(name)
+        self._controller.enrol(name)
+
     def _is_own(self, name: str) -> bool:
         return self.settings.host.in_process and name == self.settings.host.spec.name
 
     async def _admit(self, hello: Hello) -> Ground | None:
         host = hello.host
+        if not self._controller.is_working:
+            raise NotLeading
         try:
             found = await self._store(lambda: self._judge(hello))
         except Declined as error:
@@ -180,13 +212,13 @@ class Hosts:
         if found is Pass.JOINED and self._hub:
             log.info("host joined", host=host)
             self._hub.dismiss(host, Ground.REVOKED)
-            self._controller.enrol(host)
+            self._enrol(host)
         return _GROUNDS.get(found) or (Ground.WRONG_NAME if self._is_own(host) else None)
 
     def _judge(self, hello: Hello) -> Pass:
         found = self._members.admit(hello.host, hello.invite, hello.credential, time.time())
         if found is Pass.MEMBER and not self._controller.may_command(hello.epoch):
-            raise Declined("this controller has lost its lease, or cannot work")
+            raise NotLeading
         return found
 
     async def _store(self, use: Callable[[], T]) -> T:

@@ -13,6 +13,7 @@ import structlog
 
 from runyard.controller.archive import Archive
 from runyard.controller.clock import Clock
+from runyard.controller.lease import Lapsed, Lease
 from runyard.controller.ports import Announce, CloudPort, GitHubPort, SendOrders
 from runyard.core.calls import Call, Deregister
 from runyard.core.cloud import CloudCall, CloudFailed
@@ -32,7 +33,7 @@ from runyard.core.facts import (
 from runyard.core.fleet import Fleet, Outcome
 from runyard.core.history import AdmissionRecord, Entry, Notice, OutcomesRecord
 from runyard.core.hosts import Desired, HostReport
-from runyard.core.journal import Journal, LeaseLost, Stage, Unwritable
+from runyard.core.journal import Journal, LeaseLost, Saved, Stage, Unwritable
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
 from runyard.core.step import restore, step
@@ -41,16 +42,22 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 LEASE_S = 60.0
-RETRY_S = 1.0
+RETRY_S = 0.5
+STUCK_AFTER_S = 60.0
 REPLY_WITHIN_S = 100.0
 HOST_LOOK_KEEPS_S = 1.0  # a DELETE rests on the host's having just seen no job
 MOST_WAITING_FACTS = 100_000
 
+MAYBE_DONE = Reply(False, ("It is not done yet, and may still be. See `runyard status`.",))
+_LAPSED = Problem(Reason.STORE_UNWRITABLE, "the lease was not renewed in time")
+
+
+class _Refused(Exception):
+    """Another holds the lease."""
+
 
 class Controller:
     """`holder` names this controller in the lease. Under the same name, a restart leads again at once."""
-
-    fleet: Fleet  # for reading, on the loop's own thread, once `leading` is set
 
     def __init__(
         self,
@@ -62,9 +69,13 @@ class Controller:
         archive: Archive,
         announce: Announce,
         cloud: CloudPort | None = None,
+        lease_s: float = LEASE_S,
     ) -> None:
         self.clock = Clock()
-        self.leading = asyncio.Event()
+        # For reading, on the loop's own thread. It means nothing unless `leading` is set.
+        self.fleet = restore(Saved("", 0, (), {}), Policy(), self.clock.now())
+        self.leading = asyncio.Event()  # as far as it has heard; to act takes `is_working`
+        self.following = asyncio.Event()  # neither is set until the store has answered
         self.store_problem: Problem | None = None
         self._policy = policy
         self._journal = journal
@@ -85,12 +96,13 @@ class Controller:
         self._command_ids = count()
         self._replies: dict[int, asyncio.Future[Reply]] = {}
         self._calls: set[asyncio.Task[None]] = set()
-        self._working_until = time.monotonic() + LEASE_S
+        self._lease = Lease(lease_s)
+        self._stuck_at = 0.0
 
     @property
     def is_working(self) -> bool:
-        """False once it has lost the lease, or has finished no step for as long as a lease lasts."""
-        return time.monotonic() < self._working_until
+        """Whether it can prove that it holds the lease, and has finished a step lately."""
+        return self._lease.is_held and time.monotonic() < self._stuck_at
 
     @property
     def overloaded(self) -> bool:
@@ -112,7 +124,7 @@ class Controller:
 
     def connect(self, host: str, send: SendOrders) -> None:
         self._links[host] = send
-        if desired := self._instance_orders.get(host):
+        if (desired := self._instance_orders.get(host)) and self.is_working:
             send(desired)
 
     def report(self, report: HostReport) -> None:
@@ -139,9 +151,9 @@ class Controller:
         from a backup. Only the store can tell which.
         """
         epoch = self.fleet.epoch
-        if obeyed_epoch > epoch:
+        if obeyed_epoch > epoch and self.is_working:
             try:
-                self._journal.renew(epoch, time.time() + LEASE_S)
+                self._journal.renew(epoch, time.time() + self._lease.lasts_s)
             except LeaseLost:
                 return False
         return self.is_working
@@ -159,7 +171,7 @@ class Controller:
             async with asyncio.timeout(REPLY_WITHIN_S):
                 return await reply
         except TimeoutError:
-            return Reply(False, ("It is not done yet, and may still be. See `runyard status`.",))
+            return MAYBE_DONE
         finally:
             del self._replies[number]
 
@@ -167,7 +179,7 @@ class Controller:
         """Start nothing more, and return when only runners with a job are left."""
         fact = self._lasting_facts["shutdown"] = ShutdownRequested()
         self.observe(fact)
-        await self.until(lambda fleet: fleet.stopping_at is not None and not _is_removing(fleet))
+        await self.until(lambda fleet: self.following.is_set() or _has_wound_down(fleet))
 
     async def until(self, holds: Callable[[Fleet], bool]) -> None:
         while not holds(self.fleet):
@@ -179,9 +191,8 @@ class Controller:
         while True:
             try:
                 await self._lead()
-            except LeaseLost:
-                self._working_until = 0
-                log.warning("another controller has taken the lease")
+            except (LeaseLost, _Refused):
+                self._follow()
             except Exception:
                 log.exception("the controller failed, and starts again from its journal")
             finally:
@@ -189,31 +200,58 @@ class Controller:
                     call.cancel()
             await asyncio.sleep(RETRY_S)
 
+    async def resign(self) -> None:
+        """Once `run` has ended, so that the next leader need not wait for the lease to expire."""
+        self._lease.give_up()
+        if self.leading.is_set():
+            with suppress(LeaseLost, Unwritable):
+                await asyncio.wrap_future(self._writer.submit(self._journal.renew, self.fleet.epoch, 0))
+
+    def _follow(self) -> None:
+        if self.leading.is_set():
+            log.warning("another controller has taken the lease")
+        self._lease.give_up()
+        self.leading.clear()
+        self.following.set()
+        self._inbox, self._instance_orders = [], {}
+        for waiter in self._replies.values():
+            if not waiter.done():
+                waiter.set_result(MAYBE_DONE)
+        self._stepped.set()
+
+    def _take_lease(self, now: float, until: float) -> Saved:
+        if (saved := self._journal.lead(self._holder, now, until)) is None:
+            raise _Refused
+        return saved
+
     async def _lead(self) -> None:
         now = self.clock.now
-        saved = await self._store(lambda: self._journal.lead(self._holder, now(), now() + LEASE_S))
-        if saved is None:
-            return
+        saved = await self._store(partial(self._lease.extend, self._take_lease))
         fleet = self.fleet = restore(saved, self._policy, now())
         words = [fact for fact in self._inbox if isinstance(fact, Commanded)]
         self._inbox = [*self._lasting_facts.values(), *words]
+        if not self.leading.is_set():
+            self._stuck_at = time.monotonic() + STUCK_AFTER_S
+        self.following.clear()
         self.leading.set()
-        renew_at = now() + LEASE_S / 3
+        self._stepped.set()
+        renew = partial(self._lease.extend, lambda _, until: self._journal.renew(fleet.epoch, until))
         while True:
             self._wake.clear()
             facts, self._inbox, observed = self._inbox, [], self._observed
             outcome = step(fleet, facts, now())
-            if now() >= renew_at:
-                await self._store(lambda: self._journal.renew(fleet.epoch, now() + LEASE_S))
-                renew_at = now() + LEASE_S / 3
             if outcome.changes:
                 await self._store(partial(self._journal.write, fleet.epoch, outcome.changes))
+            while not self._lease.is_held:
+                await self._store(renew)
+            self._stuck_at = time.monotonic() + STUCK_AFTER_S
             self._act(outcome, late=now() > fleet.now + HOST_LOOK_KEEPS_S)
-            self._working_until = time.monotonic() + LEASE_S
             self._recorded = observed
             self._stepped.set()
+            if self._lease.renew_in_s <= 0:
+                await self._store(renew)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(outcome.wake_at, renew_at) - now()):
+                async with asyncio.timeout(min(outcome.wake_at - now(), self._lease.renew_in_s)):
                     await self._wake.wait()
 
     async def _store(self, write: Callable[[], T]) -> T:
@@ -272,15 +310,21 @@ class Controller:
             problem = Problem(Reason.CLOUD_REFUSED, "runyard was started with no pool; restart it")
             self.observe(CloudFailed(call, problem))
         else:
-            self.observe(await self._cloud.perform(call))
+            try:
+                self.observe(await self._lease.guard(self._cloud.perform(call)))
+            except Lapsed:
+                self.observe(CloudFailed(call, Problem(Reason.CLOUD_ERROR, _LAPSED.detail)))
 
     async def _perform(self, call: Call) -> None:
-        self.observe(*await self._github.perform(call))
+        try:
+            self.observe(*await self._lease.guard(self._github.perform(call)))
+        except Lapsed:
+            self.observe(CallFailed(call, _LAPSED))
 
 
-def _is_removing(fleet: Fleet) -> bool:
-    """Whether waiting would still take a runner away. What must be tried again later is in the journal."""
-    return any(
+def _has_wound_down(fleet: Fleet) -> bool:
+    """Whether waiting would take no more runners away. What must be tried again later is in the journal."""
+    return fleet.stopping_at is not None and not any(
         runner.retry_at <= fleet.now
         and (not runner.holds_slot or runner.host.up)
         and (runner.took_job_at is None or runner.stage is not Stage.LAUNCHED)

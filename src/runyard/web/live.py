@@ -115,7 +115,7 @@ class Live:
                 _offer(topic, format_sse_event(event="trouble", data_str=str(error) or repr(error)))
 
     async def _stirred(self) -> None:
-        if isinstance(self._access, Daemon):
+        if isinstance(self._access, Daemon) and self._access.controller.leading.is_set():
             seen_at = self._access.controller.fleet.now
             await self._access.controller.until(lambda fleet: fleet.now != seen_at)
         else:

@@ -12,7 +12,7 @@ from runyard.app.daemon import Daemon
 from runyard.core.history import JobRecord
 from runyard.insight.glance import ADVISED_ON, LISTED, Glance, glance
 from runyard.insight.jobs import Happening, JobView, happening, job_id_in, past_job, run_id_in
-from runyard.insight.standing import TierTimer, tier_timers
+from runyard.insight.standing import TierTimer
 from runyard.insight.state import MOST_WAITING_LISTED, State
 from runyard.store.history import History
 
@@ -74,6 +74,7 @@ def reads_router(access: FleetAccess) -> APIRouter:
     @router.get("/tiers/timers")
     async def timers() -> list[TierTimer]:
         """What the tiers will do next if nothing changes, and when."""
+        await access.look(0)  # by which a follower learns them
         return timers_of(access)
 
     return router
@@ -106,7 +107,7 @@ async def recent_failures(access: FleetAccess) -> Failures:
 
 def timers_of(access: FleetAccess) -> list[TierTimer]:
     """The Lambda has no standing runners."""
-    return tier_timers(access.controller.fleet) if isinstance(access, Daemon) else []
+    return access.outlook.timers() if isinstance(access, Daemon) else []
 
 
 def _find_past(history: History, text: str) -> list[JobRecord]:

@@ -1,11 +1,13 @@
 """What needs no login: the health check, and GitHub's signed deliveries."""
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
-from runyard.github import webhooks
+from runyard.app.webhooks import Rejected
 
 
 def open_router(access: FleetAccess) -> APIRouter:
@@ -13,36 +15,42 @@ def open_router(access: FleetAccess) -> APIRouter:
 
     @router.get("/healthz", responses={503: {"description": "The store cannot be written"}})
     async def healthz(response: Response) -> dict[str, str]:
-        if isinstance(access, Daemon) and (problem := access.controller.store_problem):
+        """With PostgreSQL, `role` is `leader` or `follower`. Either can take any request."""
+        health = access.health() if isinstance(access, Daemon) else {"status": "ok"}
+        if health["status"] != "ok":
             response.status_code = 503
-            return {"status": problem.reason}
-        return {"status": "ok"}
+        return health
 
     if isinstance(access, Daemon):
 
         @router.post("/webhook", status_code=202, response_class=Response)
         async def webhook(request: Request) -> Response:
             """A `workflow_job` or `workflow_run` event, signed in `X-Hub-Signature-256`."""
-            try:
-                _take_delivery(access, request, await request.body())
-            except ClientDisconnect:
-                return Response(status_code=400)
-            return Response(status_code=202)
+            return await _deliver(access, request)
 
     return router
 
 
-def _take_delivery(daemon: Daemon, request: Request, body: bytes) -> None:
-    headers, secret = request.headers, daemon.webhook_secret
-    if secret is None:
-        raise HTTPException(401, "No github.webhook_secret_file is set, so no delivery can be trusted.")
-    if not webhooks.signed(secret, body, headers.get("x-hub-signature-256")):
-        raise HTTPException(401, "The signature is missing, or was not made with github.webhook_secret_file.")
-    if daemon.controller.overloaded:
-        raise HTTPException(503, "Too many events are waiting. Polling will find this job.")
+def with_express_lane(app: ASGIApp, access: FleetAccess, max_body_bytes: int) -> ASGIApp:
+    """Deliveries of a stated, allowed length skip the framework, which costs more than all else they need."""
+    if not isinstance(access, Daemon):
+        return app
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope["method"], scope["path"]) == ("POST", "/webhook"):
+            request = Request(scope, receive)
+            if 0 < int(request.headers.get("content-length", 0)) <= max_body_bytes:
+                return await (await _deliver(access, request))(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return route
+
+
+async def _deliver(daemon: Daemon, request: Request) -> Response:
     try:
-        fact = webhooks.parse(headers.get("x-github-event", ""), body, headers.get("content-type", ""))
-    except webhooks.BadWebhook as error:
-        raise HTTPException(400, str(error)) from None
-    if fact is not None:
-        daemon.controller.observe(fact)
+        await daemon.webhooks.receive(request.headers, await request.body())
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Rejected as error:
+        return JSONResponse({"detail": str(error)}, error.status)
+    return Response(status_code=202)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from runyard.wire.messages import MAX_MESSAGE_BYTES, Message, Ping, Unreadable, decode, encode
+from runyard.wire.messages import MAX_MESSAGE_BYTES, Message, NotLeading, Ping, Unreadable, decode, encode
 
 SILENCE_S = 10.0
 PINGS_PER_SILENCE = 4
@@ -19,19 +19,21 @@ class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, silence_s: float) -> None:
         self._reader = reader
         self._writer = writer
-        self._silence_s = silence_s
-        self._unsent: Message | None = None
+        self.patience_s = self._silence_s = silence_s
+        self._unsent: dict[type, Message] = {}
         self._posted = asyncio.Event()
         writer.transport.set_write_buffer_limits(BUFFERED_BYTES)
 
     def post(self, message: Message) -> None:
-        """For `converse` to send, in place of any that it has not yet sent."""
-        self._unsent = message
+        """For `converse` to send, in place of any of its kind that it has not yet sent."""
+        self._unsent[type(message)] = message
         self._posted.set()
 
-    async def converse(self, take: Callable[[Message], None]) -> NoReturn:
+    async def converse(
+        self, take: Callable[[Message], None], may_speak: Callable[[], bool] = lambda: True
+    ) -> NoReturn:
         """Ends only in an exception: one of `LINK_FAILURES`, or what `take` raises."""
-        tasks = [asyncio.create_task(self._listen(take)), asyncio.create_task(self._speak())]
+        tasks = [asyncio.create_task(self._listen(take)), asyncio.create_task(self._speak(may_speak))]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -67,10 +69,10 @@ class Channel:
         data = bytearray()
         while len(data) < size:
             try:
-                async with asyncio.timeout(self._silence_s):
+                async with asyncio.timeout(self.patience_s):
                     piece = await self._reader.read(size - len(data))
             except TimeoutError:
-                raise TimeoutError(f"nothing was heard for {self._silence_s:g} s") from None
+                raise TimeoutError(f"nothing was heard for {self.patience_s:g} s") from None
             if not piece:
                 raise ConnectionError("the other side closed the connection")
             data += piece
@@ -82,14 +84,17 @@ class Channel:
                 take(message)
             await asyncio.sleep(0)  # reading what is buffered never yields to the other peers
 
-    async def _speak(self) -> None:
+    async def _speak(self, may_speak: Callable[[], bool]) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._silence_s / PINGS_PER_SILENCE):
                     await self._posted.wait()
             self._posted.clear()
-            message, self._unsent = self._unsent, None
-            await self.send(message or Ping())
+            self._unsent = self._unsent or {Ping: Ping()}
+            while self._unsent:
+                if not may_speak():  # asked at the last moment, since a message may have waited out a freeze
+                    raise NotLeading
+                await self.send(self._unsent.popitem()[1])
 
 
 def _checked(size: int, max_bytes: int) -> int:

@@ -19,8 +19,10 @@ from runyard.wire.messages import (
     Ground,
     Hello,
     Message,
+    NotLeading,
     Refusal,
     Refused,
+    Standby,
     Unreadable,
     Welcome,
     refusal,
@@ -33,10 +35,14 @@ MOST_STRANGERS = 64  # connections that have not shown a credential
 STRANGER_GRACE_S = 1.0  # after this, the oldest gives way to a new one
 RETRY_ACCEPT_S = 0.02
 
-Admit = Callable[[Hello], Awaitable[Ground | None]]  # None lets it in; OSError has it try again
+Admit = Callable[[Hello], Awaitable[Ground | None]]  # None lets it in; `NotLeading` or any OSError: try again
 
 
 class FleetPort(Protocol):
+    @property
+    def is_working(self) -> bool:
+        """Nothing is sent to an agent unless it is."""
+
     def connect(self, host: str, send: Callable[[Desired], None]) -> None: ...
 
     def report(self, report: HostReport) -> None: ...
@@ -49,6 +55,7 @@ class _Link:
     peer: str
     process: str
     task: asyncio.Task[None]
+    channel: Channel
     last_word: Refusal | None = None
 
 
@@ -60,6 +67,7 @@ class Hub:
         self._admit = admit
         self._fleet = fleet
         self._silence_s = silence_s
+        self._welcome = Welcome()
         self._links: dict[str, _Link] = {}
         self._strangers: dict[asyncio.Task[None], float] = {}  # to the time of arrival, oldest first
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,6 +76,12 @@ class Hub:
     def peers(self) -> dict[str, str]:
         """Each connected host's address."""
         return {host: link.peer for host, link in self._links.items()}
+
+    def tell_all(self, welcome: Welcome) -> None:
+        if welcome != self._welcome:
+            self._welcome = welcome
+            for link in self._links.values():
+                link.channel.post(welcome)
 
     def dismiss(self, host: str, ground: Ground | None) -> None:
         """No report of it reaches the fleet after this. With no ground, its agent may come again."""
@@ -136,7 +150,11 @@ class Hub:
 
     async def _answer(self, channel: Channel, hello: Hello, peer: str) -> None:
         if hello.protocol == PROTOCOL:
-            ground = await self._admit(hello)
+            try:
+                ground = await self._admit(hello)
+            except NotLeading:
+                await channel.part(Standby())
+                return
         else:
             ground = Ground.UPGRADE_AGENT if hello.protocol < PROTOCOL else Ground.UPGRADE_CONTROLLER
         last_word = refusal(ground, hello.host) if ground else await self._serve(channel, hello, peer)
@@ -150,12 +168,12 @@ class Hub:
         del self._strangers[task]
         if old := self._links.get(host):
             self.dismiss(host, None if old.process == hello.process else Ground.REPLACED)
-        link = self._links[host] = _Link(peer, hello.process, task)
+        link = self._links[host] = _Link(peer, hello.process, task, channel)
         self._fleet.connect(host, channel.post)
         log.info("agent connected", host=host, address=peer)
         try:
-            await channel.send(Welcome())
-            await channel.converse(partial(self._take, host, link))
+            await channel.send(self._welcome)
+            await channel.converse(partial(self._take, host, link), lambda: self._fleet.is_working)
         except Refused as refused:
             return refused.refusal
         except LINK_FAILURES as error:

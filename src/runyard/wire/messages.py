@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from runyard.core.hosts import Desired, HostReport
+from runyard.wire.invitation import Endpoint
 
 PROTOCOL = 1
 MAX_MESSAGE_BYTES = 8 * 2**20  # an order with its runner's keys is about 5 kB
@@ -47,7 +48,15 @@ class Hello:
 
 @dataclass(frozen=True, slots=True)
 class Welcome:
-    pass
+    """Sent again whenever it changes."""
+
+    addresses: tuple[Endpoint, ...] = ()  # of every controller that may lead
+    patience_s: float | None = None  # after so long a silence, another controller may have taken over
+
+
+@dataclass(frozen=True, slots=True)
+class Standby:
+    """This controller does not lead now. Another may, and it may itself in a moment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +72,12 @@ class Ping:
     pass
 
 
-Message = Hello | Welcome | Refusal | Ping | HostReport | Desired
+Message = Hello | Welcome | Standby | Refusal | Ping | HostReport | Desired
 
 _KINDS: dict[type, str] = {
     Hello: "hello",
     Welcome: "welcome",
+    Standby: "standby",
     Refusal: "refusal",
     Ping: "ping",
     HostReport: "report",
@@ -93,6 +103,11 @@ _SAYS = {
     Ground.UPGRADE_AGENT: "This agent is too old for the controller. Upgrade runyard on {host}.",
     Ground.UPGRADE_CONTROLLER: "The controller is too old for this agent. Upgrade runyard on the controller.",
 }
+
+
+class NotLeading(ConnectionError):
+    def __init__(self) -> None:
+        super().__init__("that controller does not lead")
 
 
 class Refused(Exception):

@@ -6,7 +6,7 @@ import secrets
 import ssl
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import structlog
@@ -19,8 +19,10 @@ from runyard.wire.messages import (
     Ground,
     Hello,
     Message,
+    NotLeading,
     Refusal,
     Refused,
+    Standby,
     Unreadable,
     Welcome,
     refusal,
@@ -31,7 +33,17 @@ log = structlog.get_logger()
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 10.0
 NEXT_ADDRESS_AFTER_S = 0.25
+ASK_STANDBY_EVERY_S = 0.5
+LAST_RETRY_OF_SEVERAL_S = 2.0  # with several controllers, another is about to lead
 _EPOCHS_PER_CONNECTION = 2**48
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What an agent has learned of its controllers, and must still know after a restart."""
+
+    epoch: int = 0  # of the last orders that it took
+    addresses: tuple[Endpoint, ...] = ()
 
 
 class Uplink:
@@ -42,8 +54,17 @@ class Uplink:
     keeps it from a controller that has been succeeded.
     """
 
-    def __init__(self, invitation: Invitation, credential: str, silence_s: float = SILENCE_S) -> None:
+    def __init__(
+        self,
+        invitation: Invitation,
+        credential: str,
+        silence_s: float = SILENCE_S,
+        memory: Memory | None = None,
+        remember: Callable[[Memory], None] = lambda _: None,
+    ) -> None:
         self._invitation = invitation
+        self._memory = memory or Memory()
+        self._remember = remember
         secret, process = invitation.secret.hex(), secrets.token_hex(8)
         self._hello = Hello(PROTOCOL, invitation.host, secret, credential, process)
         self._silence_s = silence_s
@@ -77,22 +98,69 @@ class Uplink:
                 if not isinstance(error, Unreachable) and time.monotonic() > began + LAST_RETRY_S:
                     wait_s = FIRST_RETRY_S
             await asyncio.sleep(random.uniform(wait_s / 2, wait_s))
-            wait_s = min(2 * wait_s, LAST_RETRY_S)
+            wait_s = min(2 * wait_s, LAST_RETRY_OF_SEVERAL_S if self._memory.addresses else LAST_RETRY_S)
 
     async def connect(self) -> Channel:
-        """One attempt. Raises `Refused`, or one of `LINK_FAILURES`."""
-        channel = await self._reach()
+        """One attempt at every address. Raises `Refused`, or one of `LINK_FAILURES`.
+
+        While an address hangs, as a frozen leader's does, those who stand by are asked again.
+        """
+        addresses = dict.fromkeys((*self._invitation.addresses, *self._memory.addresses))
+        dials = {
+            asyncio.create_task(self._dial(address, place * NEXT_ADDRESS_AFTER_S)): address
+            for place, address in enumerate(addresses)
+        }
+        failures: dict[Endpoint, object] = {}
         try:
-            await channel.send(self._hello)
+            while len(failures) < len(addresses):
+                done, _ = await asyncio.wait(dials, return_when=asyncio.FIRST_COMPLETED)
+                address = dials.pop(dial := done.pop())
+                try:  # one hello at a time, since two addresses may be one controller's
+                    if isinstance(result := dial.result(), Channel):
+                        return await self._greet(result)
+                    failures[address] = result
+                except LINK_FAILURES as error:
+                    failures[address] = error
+                    if isinstance(error, NotLeading):
+                        dials[asyncio.create_task(self._dial(address, ASK_STANDBY_EVERY_S))] = address
+        finally:
+            for dial in dials:
+                if not dial.cancel() and isinstance(spare := dial.result(), Channel):
+                    spare.close()
+        raise self._why_not(failures)
+
+    def _why_not(self, failures: dict[Endpoint, object]) -> Exception:
+        """A wrong certificate is final only if ours cannot be at some other address."""
+        answered = any(isinstance(failure, Exception) for failure in failures.values())
+        wrong = {address for address, failure in failures.items() if failure is Ground.WRONG_CERTIFICATE}
+        if wrong and not answered and wrong >= {*self._memory.addresses}:
+            return Refused(refusal(Ground.WRONG_CERTIFICATE, self._invitation.host))
+        return Unreachable("; ".join(sorted(f"{spell(address)}: {why}" for address, why in failures.items())))
+
+    async def _greet(self, channel: Channel) -> Channel:
+        try:
+            await channel.send(replace(self._hello, epoch=self._memory.epoch))
             answer = await channel.receive()
             if isinstance(answer, Refusal):
                 raise Refused(answer)
+            if isinstance(answer, Standby):
+                raise NotLeading
             if not isinstance(answer, Welcome):
                 raise Unreadable("the controller's answer is neither a welcome nor a refusal")
+            self._welcomed(channel, answer)
         except BaseException:
             channel.close()
             raise
         return channel
+
+    def _welcomed(self, channel: Channel, welcome: Welcome) -> None:
+        channel.patience_s = welcome.patience_s or self._silence_s
+        self._learn(replace(self._memory, addresses=welcome.addresses))
+
+    def _learn(self, memory: Memory) -> None:
+        if memory != self._memory:
+            self._memory = memory
+            self._remember(memory)
 
     async def _converse(
         self, channel: Channel, want: Callable[[Desired], None], hear: Callable[[bool], None]
@@ -100,9 +168,11 @@ class Uplink:
         def take(message: Message) -> None:
             if isinstance(message, Refusal):
                 raise Refused(message)
+            if isinstance(message, Welcome):
+                self._welcomed(channel, message)
             if isinstance(message, Desired):
                 epoch, serial = message.version
-                self._hello = replace(self._hello, epoch=epoch)
+                self._learn(replace(self._memory, epoch=epoch))
                 want(replace(message, version=(self._base_epoch + epoch, serial)))
 
         self._base_epoch += _EPOCHS_PER_CONNECTION
@@ -117,27 +187,6 @@ class Uplink:
             self._channel = None
             channel.close()
             hear(False)
-
-    async def _reach(self) -> Channel:
-        """The first address to show the pinned certificate. From here, some may lead elsewhere."""
-        addresses = self._invitation.addresses
-        attempts = [
-            asyncio.create_task(self._dial(address, place * NEXT_ADDRESS_AFTER_S))
-            for place, address in enumerate(addresses)
-        ]
-        chosen = None
-        try:
-            for attempt in asyncio.as_completed(attempts):
-                if isinstance(result := await attempt, Channel):
-                    return (chosen := result)
-        finally:
-            for task in attempts:
-                if not task.cancel() and isinstance(spare := task.result(), Channel) and spare is not chosen:
-                    spare.close()
-        failures = [task.result() for task in attempts]
-        if any(failure is Ground.WRONG_CERTIFICATE for failure in failures):
-            raise Refused(refusal(Ground.WRONG_CERTIFICATE, self._invitation.host))
-        raise Unreachable("; ".join(map("{}: {}".format, map(spell, addresses), failures)))
 
     async def _dial(self, address: Endpoint, after_s: float) -> Channel | str:
         await asyncio.sleep(after_s)
@@ -158,4 +207,4 @@ class Uplink:
 
 
 class Unreachable(ConnectionError):
-    """No address answered."""
+    """No address led to a controller that leads."""
