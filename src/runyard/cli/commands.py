@@ -46,6 +46,7 @@ for _name, _where, _summary in (
     ),
     ("runner", "runners:app", "Add, drain, remove and migrate standing runners."),
     ("service", "service:app", "Run runyard under systemd or launchd."),
+    ("store", "store:app", "Back the store up, and move it to PostgreSQL."),
 ):
     app.command(f"runyard.cli.{_where}", name=_name, help=_summary)
 
