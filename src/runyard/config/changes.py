@@ -6,6 +6,9 @@ from typing import Any
 
 from runyard.config.settings import Settings
 
+_OF_A_LAUNCHER = [
+    f"host.spec.{name}" for name in ("os", "arch", "labels", "image_labels", "downloads_runner")
+]
 # Each key that is read only at the start, and the settings that follow from it.
 FIXED_AT_START = {
     "state_dir": ("state_dir",),
@@ -20,6 +23,8 @@ FIXED_AT_START = {
     "host.runner_dir": ("host.runner_dir", "host.spec.downloads_runner"),
     "host.env": ("host.env",),
     "host.in_process": ("host.in_process",),
+    "host.containers": ("host.containers", *_OF_A_LAUNCHER),
+    "host.kubernetes": ("host.kubernetes", *_OF_A_LAUNCHER),
     "agents.listen": ("agents.listen",),
     "aws.stack": ("aws.stack",),
     "aws.controller": ("aws.serverless",),

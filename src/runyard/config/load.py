@@ -11,6 +11,7 @@ from runyard.config import machine, values
 from runyard.config.alert_table import alert_settings
 from runyard.config.errors import ConfigError
 from runyard.config.fields import Context
+from runyard.config.launcher_tables import NAMESPACE_SLOTS, launcher_errors, spec_with
 from runyard.config.locate import find_config_file, read_document
 from runyard.config.messages import describe, dotted
 from runyard.config.policy import policy_of, rule_errors
@@ -20,9 +21,11 @@ from runyard.config.settings import (
     AdmissionSettings,
     AgentsSettings,
     AppSettings,
+    ContainerSettings,
     Costs,
     GitHubSettings,
     HostSettings,
+    PodSettings,
     Settings,
 )
 from runyard.core.hosts import HostSpec, Lane
@@ -40,6 +43,8 @@ def load_settings(file: Path | None, extra_repos: Sequence[str] = ()) -> Setting
         config = ConfigFile.model_validate(document, context=context)
     except ValidationError as invalid:
         errors += map(describe, invalid.errors())
+    else:
+        errors += launcher_errors(config.host.containers, config.host.kubernetes)
     errors += _lane_errors(_table(document, "host", "lanes"))
     errors += rule_errors(_table(document, "rules"))
     errors += ((dotted(key), error) for key, error in pool_errors(_table(document, "pools")))
@@ -84,6 +89,8 @@ def _lane_errors(lanes: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> Settings:
     github, host = config.github, config.host
     app = AppSettings(github.app.id, github.app.private_key_file) if github.app else None
+    containers = host.containers.settings() if host.containers else None
+    kubernetes = host.kubernetes.settings() if host.kubernetes else None
     return Settings(
         file=file,
         state_dir=config.state_dir,
@@ -91,7 +98,7 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
         github=GitHubSettings(github.url, github.token_file, app, github.webhook_secret_file),
         policy=policy_of(config, extra_repos),
         host=HostSettings(
-            _host_spec(host),
+            _host_spec(host, containers or kubernetes),
             host.runner_dir,
             host.run_as,
             host.env,
@@ -99,6 +106,8 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
             host.autonomy_s,
             tuple(host.hours),
             host.in_process,
+            containers,
+            kubernetes,
         ),
         keep_history_days=config.store.keep_days,
         agents=AgentsSettings(config.agents.listen, config.agents.address),
@@ -109,14 +118,14 @@ def _settings(file: Path | None, config: ConfigFile, extra_repos: list[str]) -> 
     )
 
 
-def _host_spec(host: HostTable) -> HostSpec:
+def _host_spec(host: HostTable, launcher: ContainerSettings | PodSettings | None) -> HostSpec:
     lanes = tuple(
         Lane(name, lane.slots, frozenset(lane.labels), frozenset(lane.repos), tuple(lane.runner_names))
         for name, lane in host.lanes.items()
     )
     spec = HostSpec(
         name=host.name,
-        slots=host.slots,
+        slots=NAMESPACE_SLOTS if host.kubernetes and "slots" not in host.model_fields_set else host.slots,
         os=machine.os_label(),
         arch=machine.arch_label(),
         labels=frozenset(host.labels),
@@ -126,4 +135,5 @@ def _host_spec(host: HostTable) -> HostSpec:
         min_plain_free_gb=host.min_plain_free_gb,
         downloads_runner=host.runner_dir is None,
     )
+    spec = spec_with(launcher, spec) if launcher else spec
     return replace(spec, labels=spec.labels.union(spec.base_labels, *(lane.labels for lane in lanes)))

@@ -29,6 +29,7 @@ from runyard.config.fields import (
     Table,
     on_github,
 )
+from runyard.config.launcher_tables import NAMESPACE_SLOTS, ContainersTable, KubernetesTable
 from runyard.config.policy_tables import AutoscaleTable, RuleTable, TiersTable
 from runyard.config.pool_tables import AwsTable, PoolName, PoolTable, RerunsTable
 from runyard.config.settings import Address, Costs
@@ -97,7 +98,7 @@ class HostTable(Table):
         ge=0,
         json_schema_extra={
             "default_text": f"one per {machine.CORES_PER_SLOT} cores and {machine.MEMORY_GB_PER_SLOT} GB "
-            "of memory, at least 1"
+            f"of memory, at least 1; {NAMESPACE_SLOTS} in Kubernetes"
         },
         description="How many jobs run at once. With 0, this machine runs none.",
     )
@@ -140,6 +141,12 @@ class HostTable(Table):
     lanes: dict[LaneName, LaneTable] = Field(
         default={},
         description="A cap on some of this machine's jobs, chosen by `labels`, `repos` or `runner_names`.",
+    )
+    containers: ContainersTable | None = Field(
+        default=None, description="Run each single-use runner in a fresh container, with Docker or Podman."
+    )
+    kubernetes: KubernetesTable | None = Field(
+        default=None, description="Run each single-use runner as a pod. The namespace is then the host."
     )
 
 

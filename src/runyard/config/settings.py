@@ -39,6 +39,51 @@ class AdmissionSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class Image:
+    name: str
+    labels: frozenset[str]  # any of them chooses it, so that no subset of a runner's labels chooses another
+
+
+@dataclass(frozen=True, slots=True)
+class Images:
+    default: str
+    others: tuple[Image, ...] = ()
+
+    def chosen_by(self, labels: frozenset[str]) -> str:
+        """Raises ValueError rather than let a job run in the wrong one."""
+        if self.others and not labels:
+            raise ValueError("the controller sent no labels to choose an image by: upgrade runyard there")
+        chosen = [image.name for image in self.others if image.labels & labels]
+        if len(chosen) > 1:
+            raise ValueError(f"the job's labels choose both {chosen[0]} and {chosen[1]}: correct its runs-on")
+        return chosen[0] if chosen else self.default
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSettings:
+    images: Images
+    socket: Path | None = None
+    runner_path: str | None = None  # in the images. None: this machine's runner is mounted
+    cpus: float | None = None
+    memory_gb: float | None = None
+    pids: int = 0
+    network: str | None = None
+    engine_socket: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PodSettings:
+    images: Images
+    namespace: str
+    kubeconfig: Path | None
+    context: str | None
+    template: Path | None
+    runner_path: str
+    arch: str
+    unschedulable_s: float
+
+
+@dataclass(frozen=True, slots=True)
 class HostSettings:
     spec: HostSpec
     runner_dir: Path | None = None
@@ -48,6 +93,18 @@ class HostSettings:
     autonomy_s: float = 180
     hours: tuple[Window, ...] = ()
     in_process: bool = True
+    containers: ContainerSettings | None = None
+    kubernetes: PodSettings | None = None
+
+    @property
+    def launcher(self) -> ContainerSettings | PodSettings | None:
+        """None if runners are processes of this machine."""
+        return self.containers or self.kubernetes
+
+    @property
+    def needs_program(self) -> bool:
+        """Whether single-use runners run the program on this machine, and not an image's."""
+        return self.launcher is None or self.launcher.runner_path is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,10 +34,14 @@ class HostSpec:
     min_free_disk_gb: float = 0
     downloads_runner: bool = False
     min_plain_free_gb: float = 0
+    image_labels: tuple[frozenset[str], ...] = ()  # for each image but the default, the labels that choose it
 
     @property
     def base_labels(self) -> frozenset[str]:
         return frozenset(("self-hosted", self.os, self.arch))
+
+    def images_chosen(self, labels: frozenset[str]) -> int:
+        return sum(1 for own in self.image_labels if own & labels)
 
     @property
     def caps(self) -> dict[str, int]:
@@ -156,7 +160,7 @@ class HostReport:
     results: tuple[TaskResult, ...] = ()
     admission_mode: Mode = Mode.OFF
     off_hours: bool = False
-    stale: Problem | None = None  # its runner program works, but a newer one could not be installed
+    stale: Problem | None = None  # it works, but lacks a newer runner program or one of its images
     caches: tuple[Cache, ...] = ()  # the biggest first, as last measured
     outcomes: tuple[OutcomeBatch, ...] = ()  # forgotten as `admissions` are
 
@@ -169,6 +173,7 @@ class RunnerOrder:
     lanes: frozenset[str]
     jit_config: str = field(default="", repr=False)  # a secret; present only until the runner has started
     stop: bool = False  # set only once GitHub has accepted the runner's deletion
+    labels: frozenset[str] = frozenset()  # they choose its image
 
 
 @value

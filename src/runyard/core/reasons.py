@@ -38,6 +38,14 @@ class Reason(StrEnum):
     RUNNER_OUTDATED = "runner-outdated"
     LAUNCH_FAILED = "launch-failed"
     LEDGER_REFUSED = "ledger-refused"
+    ENGINE_UNREACHABLE = "engine-unreachable"
+    IMAGE_PULLING = "image-pulling"
+    IMAGE_UNAVAILABLE = "image-unavailable"
+    CLUSTER_UNREACHABLE = "cluster-unreachable"
+    CLUSTER_REFUSED = "cluster-refused"
+    QUOTA_EXCEEDED = "quota-exceeded"
+    POD_UNSCHEDULABLE = "pod-unschedulable"
+    POD_EVICTED = "pod-evicted"
 
     # What keeps us from GitHub or the store.
     RATE_LIMITED = "rate-limited"

@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 
 from runyard.config.settings import HostSettings
-from runyard.core.hosts import Desired, HostReport, Phase, Vitals, gate
+from runyard.core.hosts import Desired, HostReport, Phase, Pressure, Vitals, gate
 from runyard.core.reconcile import reconcile
 from runyard.core.standing import Admission
 from runyard.host.account import job_account
@@ -21,10 +21,10 @@ from runyard.host.browsers import Browsers
 from runyard.host.crew import Crew
 from runyard.host.hook.site import HookSite
 from runyard.host.installs import Installs
+from runyard.host.launchers import launcher_for
 from runyard.host.layout import Layout
 from runyard.host.outcomes.collector import Collector
 from runyard.host.probes import Probes
-from runyard.host.processes import ProcessLauncher
 from runyard.host.programs import checked_runner_dir
 from runyard.host.standing.adding import Yard
 from runyard.host.standing.publishing import Publisher
@@ -56,11 +56,12 @@ class Agent:
         runner_dir = settings.runner_dir and checked_runner_dir(settings.runner_dir, account)
         layout = Layout(state_dir, account)
         env = account.environment(settings.env)
-        launcher = ProcessLauncher(layout, account, env)
+        launcher = launcher_for(settings, layout, account, self._wake)
         self._settings = settings
         self._report = report
         self._probes = Probes(layout.base)
-        self._installs = Installs(layout, runner_dir, env, launcher.prepare, self._wake)
+        host_env = None if settings.launcher else env
+        self._installs = Installs(layout, runner_dir, host_env, launcher.prepare, self._wake)
         self._site = HookSite(state_dir, account)
         self._publisher = Publisher(self._site, config_file)
         self._outcomes = Collector(state_dir, self._site, account.uid)
@@ -69,8 +70,9 @@ class Agent:
         )
         self._steward = Steward(Grounds(layout, Home(account.uid, env)))
         browsers = Browsers(layout, account, env)
+        installs = self._installs if settings.needs_program else None
         self._crew = Crew(
-            settings.spec, layout, launcher, self._installs, browsers, self._tender.unentered, self._wake
+            settings.spec, layout, launcher, installs, browsers, self._tender.unentered, self._wake
         )
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopping = False
@@ -97,7 +99,7 @@ class Agent:
         self._wake()
 
     def apply(self, settings: HostSettings) -> None:
-        """All but `run_as`, `runner_dir` and the `env` of single-use runners change at once. No job ends."""
+        """All but `run_as`, `runner_dir`, `launcher` and single-use runners' `env` change at once."""
         self._settings = settings
         self._wake()
 
@@ -108,19 +110,23 @@ class Agent:
     async def run(self) -> None:
         """Until cancelled, which leaves every runner running. An agent runs once."""
         loop = asyncio.get_running_loop()
-        self._vitals = await asyncio.to_thread(self._probes.read)
+        self._vitals = await asyncio.to_thread(self._read_vitals)
         thread = ThreadPoolExecutor(1, "agent")
         serving = loop.run_in_executor(thread, self._serve, loop)
         thread.shutdown(wait=False)
         try:
             while not serving.done():
                 await asyncio.wait([serving], timeout=PROBE_EVERY_S)
-                self._vitals = await asyncio.to_thread(self._probes.read)
+                self._vitals = await asyncio.to_thread(self._read_vitals)
                 self._wake()
         finally:
             self._stopping = True
             self._wake()
             await serving
+
+    def _read_vitals(self) -> Vitals:
+        """This machine says nothing of a cluster, whose scheduler does the gating."""
+        return Vitals(Pressure.NORMAL) if self._settings.kubernetes else self._probes.read()
 
     def _wake(self) -> None:
         self._wakes.put(None)
@@ -200,9 +206,9 @@ class Agent:
         self._had_jobs = has_jobs
         if thorough:
             self._crew.look(thorough=True)
-        status = self._installs.status
+        status = self._crew.program
         return HostReport(
-            settings.spec,
+            self._crew.offer(settings.spec),
             self._acted_on.version if self._acted_on else (0, 0),
             tuple(self._crew.reports.values()),
             self._other_slots,

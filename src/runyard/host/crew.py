@@ -19,7 +19,7 @@ from runyard.core.reconcile import Chore, Clean, Forget, Narrow, Signal, Start
 from runyard.host.browsers import Browsers
 from runyard.host.errors import problem_of
 from runyard.host.identity import identify
-from runyard.host.installs import Installs
+from runyard.host.installs import Installs, Status
 from runyard.host.launcher import Launch, Launcher
 from runyard.host.layout import ROOT, Layout
 from runyard.host.ledger import Entry, Ledger
@@ -37,12 +37,15 @@ class Crew:
         spec: HostSpec,
         layout: Layout,
         launcher: Launcher,
-        installs: Installs,
+        installs: Installs | None,
         browsers: Browsers,
         unentered: Callable[[list[Entry]], list[frozenset[str]]],
         wake: Callable[[], None],
     ) -> None:
-        """`unentered` gives the lanes of the standing jobs that are not among the entries."""
+        """`unentered` gives the lanes of the standing jobs that are not among the entries.
+
+        There are no `installs` if the runners' images have the program.
+        """
         self._unentered = unentered
         self._layout = layout
         self._launcher = launcher
@@ -63,15 +66,19 @@ class Crew:
     def take_back(self) -> None:
         for folder in self._layout.runners.iterdir():
             if record := load_record(folder):
-                name = record.report.name
-                self._runners[name] = Runner(record, self._launcher.find(name, record.handle))
-                if record.program:
-                    self._installs.keep(name, record.program)
-                self._watch(record)
+                self._take(record)
             else:
                 self._drop_unrecorded(folder)
         with contextlib.suppress(OSError):
             self._ledger.sweep()
+        self._launcher.open()
+
+    def _take(self, record: Record) -> None:
+        name = record.report.name
+        self._runners[name] = Runner(record, self._launcher.find(name, record.handle))
+        if record.program and self._installs:
+            self._installs.keep(name, record.program)
+        self._watch(record)
 
     def _drop_unrecorded(self, folder: Path) -> None:
         """If it is the record that was damaged, the ledger still knows that a job may be running there."""
@@ -89,8 +96,16 @@ class Crew:
 
     def close(self) -> None:
         self._cleaners.shutdown(cancel_futures=True)
+        self._launcher.close()
 
     def look(self, thorough: bool) -> None:
+        for (
+            report,
+            handle,
+        ) in self._launcher.strays():  # any may have a job; the rest are then cleaned as usual
+            self._take(Record(report, handle))
+        if thorough:
+            self._launcher.refresh()
         for runner in self._runners.values():
             runner.look(thorough)
             if runner.report.phase is Phase.WORKING:
@@ -99,6 +114,16 @@ class Crew:
     @property
     def reports(self) -> dict[str, RunnerReport]:
         return {name: runner.report for name, runner in self._runners.items()}
+
+    @property
+    def program(self) -> Status:
+        status, ready = self._installs.status if self._installs else Status(), self._launcher.readiness
+        return replace(status, not_ready=ready.blocker or status.not_ready, stale=ready.lack or status.stale)
+
+    def offer(self, spec: HostSpec) -> HostSpec:
+        """Without the labels of an image that is missing, or its jobs would back the whole host off."""
+        lacking = self._launcher.readiness.lacking_labels
+        return replace(spec, labels=spec.labels - lacking) if lacking else spec
 
     def audit_ledger(self) -> tuple[frozenset[str], ...]:
         """Restore our entries, after a restart or damage, and return the lanes of every other job."""
@@ -145,11 +170,11 @@ class Crew:
         report = RunnerReport(order.name, order.scope, order.github_id, order.lanes, Phase.STARTING)
         runner = Runner(Record(report), self._launcher.find(order.name, ""))
         try:
-            if problem := self._installs.status.not_ready or self._claim(order):
+            if problem := self.program.not_ready or self._claim(order):
                 runner.update(phase=Phase.EXITED, problem=problem)
                 self._note(runner)
             else:
-                self._launch(runner, order.jit_config)
+                self._launch(runner, order)
         except (OSError, ValueError) as error:
             runner.update(phase=Phase.DOWN, problem=problem_of(error, Reason.LAUNCH_FAILED))
         finally:
@@ -168,19 +193,21 @@ class Crew:
             return problem_of(error, Reason.LEDGER_REFUSED)
         return None if full is None else Problem(Reason.LEDGER_REFUSED, f"the lane {full} is full")
 
-    def _launch(self, runner: Runner, jit_config: str) -> None:
+    def _launch(self, runner: Runner, order: RunnerOrder) -> None:
         name, scope = runner.report.name, runner.report.scope
         leased = {folder for each in self._runners.values() for folder in each.record.leases}
         with self._layout.lease_lock():
-            work_folder = self._layout.lease_work(scope, leased) if is_repo(scope) else None
-            browsers, program = self._browsers.lease(scope, leased), self._installs.lease(name)
+            shares = self._launcher.shares_folders
+            work_folder = self._layout.lease_work(scope, leased) if shares and is_repo(scope) else None
+            browsers = self._browsers.lease(scope, leased) if shares else None
+            program = self._installs.lease(name) if self._installs else None
             runner.record = Record(
-                runner.report, "", str(program), str(work_folder or ""), str(browsers or "")
+                runner.report, "", str(program or ""), str(work_folder or ""), str(browsers or "")
             )
             self._save(runner)
         self._watch(runner.record)
         env = self._browsers.environment(browsers, scope)
-        runner.instance = self._launcher.create(Launch(name, jit_config, program, work_folder, env))
+        runner.instance = self._launcher.create(Launch(order, program, work_folder, env))
         runner.record = replace(runner.record, handle=runner.instance.handle)
         self._save(runner)
         self._ledger.hold(name, runner.report.lanes, self._owners(runner))
@@ -207,7 +234,8 @@ class Crew:
         if self._cleaning[name].done():
             self._cleaning.pop(name).result()
             self._ledger.release(name, self._owners(runner))
-            self._installs.release(name)
+            if self._installs:
+                self._installs.release(name)
             self._browsers.forget(Path(runner.record.browsers))
             runner.record = Record(replace(runner.report, phase=Phase.EXITED))
             self._note(runner)

@@ -38,10 +38,11 @@ class Installs:
         self,
         layout: Layout,
         runner_dir: Path | None,
-        env: Mapping[str, str],
+        env: Mapping[str, str] | None,
         prepare: Callable[[Path], None],
         wake: Callable[[], None],
     ) -> None:
+        """`env` is the jobs', or None if they get their libraries from an image."""
         self.status = Status(not_ready=Problem(Reason.RUNNER_INSTALLING))
         self._layout = layout
         self._runner_dir = runner_dir
@@ -117,7 +118,7 @@ class Installs:
 
     def _upgrade(self, package: RunnerPackage) -> None:
         program = install(package, self._layout, self._stop)
-        if not self.status.not_ready and (missing := missing_libraries(program, self._env)):
+        if not self.status.not_ready and (missing := self._missing(program)):
             raise InstallFailed(
                 f"keeping {self.status.version}: {package.filename} needs {', '.join(missing)}"
             )
@@ -128,10 +129,13 @@ class Installs:
         self._use(program)
 
     def _use(self, program: Path) -> None:
-        missing = missing_libraries(program, self._env)
+        missing = self._missing(program)
         self._prepare(program)
         problem = Problem(Reason.MISSING_LIBRARIES, ", ".join(missing)) if missing else None
         self._set(Status(program, version_of(program), problem))
+
+    def _missing(self, program: Path) -> list[str]:
+        return [] if self._env is None else missing_libraries(program, self._env)
 
     def _set(self, status: Status) -> None:
         with self._lock:

@@ -5,13 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from runyard.core.hosts import RunnerOrder, RunnerReport
+from runyard.core.reasons import Problem
+
+# A container's runner's name is enough to find it by.
+CONTAINER_HANDLE = "container"
+
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    name: str
-    jit_config: str = field(repr=False)
-    program: Path  # an unpacked runner, which must not be changed
-    work_folder: Path | None  # None asks for an empty one that goes with the runner
+    order: RunnerOrder
+    program: Path | None  # an unpacked runner, which must not be changed. None if an image has its own
+    work_folder: Path | None = None  # None asks for an empty one that goes with the runner
     env: Mapping[str, str] = field(default_factory=dict)  # for this runner; `host.env` wins
 
 
@@ -23,6 +28,14 @@ class Sighting:
     job_signs: int = 0  # grows with each sign that a job has arrived
     job_name: str = ""
     result: str = ""
+    problem: Problem | None = None  # what ended it from outside, if the launcher knows
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    blocker: Problem | None = None  # no runner can start
+    lack: Problem | None = None  # none can start for these labels:
+    lacking_labels: frozenset[str] = frozenset()
 
 
 class Instance(Protocol):
@@ -40,7 +53,10 @@ class Instance(Protocol):
         """Let it run. Until then it must do nothing, and end if the agent dies."""
 
     def look(self, thorough: bool) -> Sighting:
-        """Called ten times a second. When `thorough`, look for a Worker even with no sign of a job."""
+        """Called ten times a second. When `thorough`, look for a Worker even with no sign of a job.
+
+        It shows any job that had arrived by the last `Launcher.refresh`, or raises.
+        """
 
     def signal(self, kill: bool) -> None: ...
 
@@ -51,6 +67,25 @@ class Instance(Protocol):
 
 
 class Launcher(Protocol):
+    @property
+    def shares_folders(self) -> bool:
+        """Whether its runners can use this machine's work folders and caches."""
+
+    @property
+    def readiness(self) -> Readiness: ...
+
+    def open(self) -> None:
+        """Called once, after the recorded runners have been found."""
+
+    def close(self) -> None:
+        """Leaves every runner running."""
+
+    def refresh(self) -> None:
+        """Called before a round of thorough looks. It may wait a moment for all of them at once."""
+
+    def strays(self) -> list[tuple[RunnerReport, str]]:
+        """Runners of this agent that were neither created nor found, each with its handle."""
+
     def prepare(self, program: Path) -> None:
         """Do ahead of time what would slow the first launch of this program. Called from any thread."""
 

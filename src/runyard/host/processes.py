@@ -10,14 +10,15 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from runyard.core.hosts import RunnerReport
 from runyard.host import identity
 from runyard.host.account import Account
 from runyard.host.hook.stubs import single_use_hook
-from runyard.host.launcher import Instance, Launch, Sighting
+from runyard.host.launcher import CONTAINER_HANDLE, Instance, Launch, Readiness, Sighting
 from runyard.host.layout import ROOT, Layout, create_private, make_folder
 from runyard.host.leftovers import MARK_VARIABLE, end_leftovers, mark_limits, new_mark
 from runyard.host.roots import Stock, build_root, config_files
-from runyard.host.signs import Signs, read_from
+from runyard.host.signs import Signs, Tail, read_from
 
 KEPT_LOGS = 50
 _KEPT_LOG_BYTES = 256 * 1024
@@ -28,19 +29,35 @@ _GATE = Path(__file__).with_name("gate.py").read_text()
 
 
 class ProcessLauncher:
+    shares_folders = True
+    readiness = Readiness()
+
     def __init__(self, layout: Layout, account: Account, env: Mapping[str, str]) -> None:
         self._layout = layout
         self._account = account
         self._env = env
         self._stock = Stock(layout)
 
+    def open(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def refresh(self) -> None:
+        pass  # every look is at the processes themselves
+
+    def strays(self) -> list[tuple[RunnerReport, str]]:
+        return []  # none is let go before it is recorded
+
     def prepare(self, program: Path) -> None:
         self._stock.fill(program)
 
     def create(self, launch: Launch) -> Instance:
-        folder, account, mark = self._layout.runner(launch.name), self._account, new_mark()
+        assert launch.program
+        folder, account, mark = self._layout.runner(launch.order.name), self._account, new_mark()
         root = folder / ROOT
-        files = config_files(launch.jit_config, launch.work_folder or root / "_work")
+        files = config_files(launch.order.jit_config, launch.work_folder or root / "_work")
         hook_files, hook_env = single_use_hook(root, self._layout.base / "hook", self._env)
         with open(create_private(folder / _OUTPUT), "ab") as output:
             gate = _spawn_gate(output.fileno())  # first, so that it starts up while the root is built
@@ -61,7 +78,8 @@ class ProcessLauncher:
         return _Process(self._layout, folder, f"{listener} {mark}", gate, command)
 
     def find(self, name: str, handle: str) -> Instance:
-        return _Process(self._layout, self._layout.runner(name), handle)
+        # A container from before a change of settings is out of reach, and is left to finish by itself.
+        return _Process(self._layout, self._layout.runner(name), "" if handle == CONTAINER_HANDLE else handle)
 
 
 def start_detached(argv: list[str], env: Mapping[str, str], folder: Path, account: Account) -> None:
@@ -103,7 +121,8 @@ class _Process:
         self._folder = folder
         self._child = child
         self._command = command
-        self._signs = Signs(folder / _OUTPUT, folder / _COUNTERS / "Runner.perf")
+        self._signs = Signs()
+        self._output, self._counters = Tail(folder / _OUTPUT), Tail(folder / _COUNTERS / "Runner.perf")
         self._worker: str | None = None
         self._worked = False
         self._seen_alive_at = -_SESSION_TRUSTED_S
@@ -120,7 +139,10 @@ class _Process:
         # In this order: once the listener is seen dead, no Worker and no line can come after.
         listener = self._child.poll() is None if self._child else identity.lives(self._listener)
         signs = self._signs
-        signs.read()
+        for line in self._counters.new_lines():
+            signs.count(line)
+        for line in self._output.new_lines():
+            signs.hear(line)
         worker = self._has_worker(
             search=thorough or not listener or (signs.job_signs > 0 and not self._worked)
         )
@@ -179,10 +201,14 @@ class _Process:
         with contextlib.suppress(OSError), _opened_folder(self._folder / ROOT / "_diag") as fd:
             for name in sorted(name for name in os.listdir(fd) if name.startswith("Runner_"))[-1:]:
                 text += read_from(name, -_KEPT_LOG_BYTES, fd)
-        with open(create_private(self._layout.logs / f"{self._folder.name}.log"), "wb") as file:
-            file.write(text)
-        for old in sorted(self._layout.logs.iterdir(), key=os.path.getmtime)[:-KEPT_LOGS]:
-            old.unlink(missing_ok=True)
+        keep_log(self._layout, self._folder, text)
+
+
+def keep_log(layout: Layout, runner_folder: Path, text: bytes) -> None:
+    with open(create_private(layout.logs / f"{runner_folder.name}.log"), "wb") as file:
+        file.write(text)
+    for old in sorted(layout.logs.iterdir(), key=os.path.getmtime)[:-KEPT_LOGS]:
+        old.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

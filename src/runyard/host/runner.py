@@ -42,10 +42,11 @@ class Runner:
         phase = phase_of(seen, now - self._changed_at)
         if phase is not self.report.phase:
             self.update(phase=phase)
-        if phase is Phase.DOWN and not (
-            self.report.problem or self.report.job_name or self.report.signalled_at
-        ):
-            self.update(problem=_why_it_ended(seen, self.instance.last_output()))
+        if phase is Phase.DOWN and not (self.report.problem or self.report.signalled_at):
+            if seen.problem:
+                self.update(problem=seen.problem)
+            elif not self.report.job_name:
+                self.update(problem=_why_it_ended(seen, self.instance.last_output()))
 
 
 def phase_of(seen: Sighting, unchanged_for_s: float) -> Phase:

@@ -58,23 +58,27 @@ class Tail:
 
 
 class Signs:
-    def __init__(self, output: Path, counters: Path) -> None:
-        self._output = Tail(output)
-        self._counters = Tail(counters)
+    def __init__(self) -> None:
         self.listened = False
         self.job_signs = 0
         self.job_name = ""
         self.result = ""
         self.last_lines: deque[str] = deque(maxlen=5)
 
-    def read(self) -> None:
-        self.job_signs += sum(1 for line in self._counters.new_lines() if JOB_MESSAGE.match(line))
-        for line in filter(str.strip, self._output.new_lines()):
+    def count(self, counter: str) -> bool:
+        """Whether this line of its counters is a sign of a job."""
+        is_sign = bool(JOB_MESSAGE.match(counter))
+        self.job_signs += is_sign
+        return is_sign
+
+    def hear(self, line: str) -> None:
+        """A line of its output."""
+        if line.strip():
             self.last_lines.append(line.strip()[:300])
-            if _LISTENING.match(line):
-                self.listened = True
-            elif not self.job_name and (running := _RUNNING.match(line)):
-                self.job_name = running[1][:300]
-                self.job_signs += 1
-            elif completed := _COMPLETED.match(line):
-                self.result = completed[1].lower()
+        if _LISTENING.match(line):
+            self.listened = True
+        elif not self.job_name and (running := _RUNNING.match(line)):
+            self.job_name = running[1][:300]
+            self.job_signs += 1
+        elif completed := _COMPLETED.match(line):
+            self.result = completed[1].lower()

@@ -91,6 +91,30 @@ WORDING: dict[Reason, Wording] = {
         "Runners fail to start on the host", "Read the newest log in host/logs, in its state folder"
     ),
     Reason.LEDGER_REFUSED: Wording("The host's own ledger had no slot for the runner"),
+    Reason.ENGINE_UNREACHABLE: Wording(
+        "The host's container engine does not answer",
+        "Start Docker or Podman's socket, let the agent's user open it, or set host.containers.socket",
+    ),
+    Reason.IMAGE_PULLING: Wording("The host is pulling an image"),
+    Reason.IMAGE_UNAVAILABLE: Wording(
+        "An image could not be pulled", "Correct its name, or give the host a login for its registry"
+    ),
+    Reason.CLUSTER_UNREACHABLE: Wording(
+        "The Kubernetes API does not answer", "Check the cluster, the network and the kubeconfig"
+    ),
+    Reason.CLUSTER_REFUSED: Wording(
+        "Kubernetes refuses the agent or its pods", "Check its Role, the namespace and the pod template"
+    ),
+    Reason.QUOTA_EXCEEDED: Wording(
+        "The namespace's quota has no room for another runner", "Raise the quota, or lower host.slots to fit"
+    ),
+    Reason.POD_UNSCHEDULABLE: Wording(
+        "No node has room for a runner's pod",
+        "Add nodes, ask for less in the pod template, or raise host.kubernetes.unschedulable_s",
+    ),
+    Reason.POD_EVICTED: Wording(
+        "A runner's pod was evicted or deleted", "Request what jobs use in the pod template, on lasting nodes"
+    ),
     Reason.RATE_LIMITED: Wording(
         "GitHub's rate limit is reached", "Wait; webhooks, or a credential of its own, would spend less of it"
     ),

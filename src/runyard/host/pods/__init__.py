@@ -1,0 +1,1 @@
+"""A Kubernetes namespace as the platform of the container launcher."""
