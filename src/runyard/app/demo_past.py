@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 
+from runyard.app.demo_outcomes import outcomes_of
 from runyard.app.demo_work import LANE_LABEL, POOL, REPOS, STANDBY, STANDING_REPO, STUDIO
 from runyard.core.history import AdmissionRecord, Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
 from runyard.core.hosts import Pressure, Vitals
@@ -87,7 +88,7 @@ def write_past(state_dir: Path) -> None:
             _run(week, job, usual_s * week.random.lognormvariate(0, 0.25))
     week.entries += (entry for rental in week.rentals for entry in _rented(rental, week.now))
     with closing(Database.open(state_dir)) as database:
-        History(database).append(week.entries)
+        History(database).append([*week.entries, *outcomes_of(week.entries)])
         for at in _sampled_at(week.now):
             add_samples(database, at, list(_samples(week, at)))
 

@@ -11,7 +11,7 @@ from runyard.core.outcomes import SpecStatus
 from runyard.store.blocks import DAY_S, HOUR_S
 from runyard.store.outcome_tables import IS_FLAKY, test_legs, test_outcomes
 from runyard.store.outcomes import COUNTS, Result
-from runyard.store.samples import _PRESSURES
+from runyard.store.samples import PRESSURES
 from runyard.store.tables import IS_FAILED, jobs, samples
 from runyard.store.tallies import LONGEST_WAIT_S, place_of
 
@@ -132,7 +132,7 @@ def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, 
     """The worst of each host, by span and start: of these days, and of their hours while those are kept."""
     hours = [start for day in days for start in range(day, day + DAY_S, HOUR_S)]
     return {
-        (place, span_s, start): _PRESSURES[pressure]
+        (place, span_s, start): PRESSURES[pressure]
         for span_s, starts in ((DAY_S, days), (HOUR_S, hours))
         for place, start, pressure in connection.execute(
             select(*samples.c["place", "start", "pressure"]).where(

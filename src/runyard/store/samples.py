@@ -11,7 +11,7 @@ from runyard.store.database import Database
 from runyard.store.rows import Values
 from runyard.store.tables import samples, storable_text
 
-_PRESSURES = (Pressure.UNKNOWN, Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL)  # stored by position
+PRESSURES = (Pressure.UNKNOWN, Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL)  # stored by position
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ def sampled_by_start(
     if place is not None:
         query = query.where(samples.c.place == place)
     return {
-        start: Sampled(round(slots / taken, 2), round(used / taken, 2), _PRESSURES[pressure], load, disk_gb)
+        start: Sampled(round(slots / taken, 2), round(used / taken, 2), PRESSURES[pressure], load, disk_gb)
         for start, taken, slots, used, pressure, load, disk_gb in connection.execute(query).all()
     }
 
@@ -85,7 +85,7 @@ def _with(row: Values, sample: Sample) -> Values:
         "slots": row.get("slots", 0) + sample.slots,
         "used": row.get("used", 0) + sample.used,
         "pressure": max(
-            [row.get("pressure", 0), *(_PRESSURES.index(each.pressure) for each in sample.vitals)]
+            [row.get("pressure", 0), *(PRESSURES.index(each.pressure) for each in sample.vitals)]
         ),
         "load_per_core": worst(max, "load_per_core"),
         "usable_disk_gb": worst(min, "usable_disk_gb"),

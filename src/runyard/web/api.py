@@ -18,6 +18,7 @@ from runyard.store.database import StoreError
 from runyard.web.alerts import Alerts, alerts_router
 from runyard.web.analytics import analytics_router
 from runyard.web.capacity import capacity_router
+from runyard.web.e2e import e2e_router
 from runyard.web.export import export_router
 from runyard.web.fence import Fence
 from runyard.web.gate import Gate
@@ -61,6 +62,7 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
         pools_router(access),
         capacity_router(access, scenarios),
         analytics_router(access),
+        e2e_router(access),
         export_router(access),
         alerts_router(access),
         lint,

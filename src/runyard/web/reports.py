@@ -13,7 +13,8 @@ from runyard.insight.analytics.series import HostSeries, QueueSeries
 from runyard.insight.analytics.times import By, Order
 from runyard.insight.state import State
 from runyard.store.blocks import DAY_S
-from runyard.web.analytics import Analytics, Name, PeriodS
+from runyard.web.analytics import Name, PeriodS
+from runyard.web.e2e import E2eAnalytics
 from runyard.web.live import View
 from runyard.web.pages import Pages
 from runyard.web.rendering import render
@@ -48,7 +49,7 @@ class Chart:
 
 
 def add_report_pages(pages: Pages) -> None:
-    router, access, reports = pages.router, pages.access, Analytics(pages.access)
+    router, access, reports = pages.router, pages.access, E2eAnalytics(pages.access)
 
     async def changed_at(period_s: int) -> list[float]:
         log = await reports.decisions(period_s, (Topic.SETTINGS,))
@@ -104,6 +105,7 @@ def add_report_pages(pages: Pages) -> None:
             "analytics.html",
             chosen={"period_s": period_s, "by": by, "order": order},
             times=await reports.times(period_s, by, order, GROUPS_LISTED),
+            e2e=await reports.e2e(period_s),
             bill=await reports.bill(period_s),
             changes=await reports.changes(period_s),
             charts=charts | _host_charts(await reports.vitals(period_s), marks),
