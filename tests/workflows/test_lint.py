@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from subprocess import run
 
@@ -86,6 +87,12 @@ def wide(count, more=""):
         (workflow("ubuntu-latest", wide(300), on="pull_request", timeout=None), []),
         (workflow("depot-ubuntu-24.04-4"), []),
         (workflow("[own, big]"), ["unmatched-label"]),
+        (workflow("own", wide(4, "max-parallel: '4', ")), ["wide-matrix"]),
+        (workflow("own", "strategy: {matrix: '${{ fromJSON(vars.M) }}'}"), ["unresolved-expression"]),
+        (
+            workflow(on="pull_request", top=CANCELS.replace("github.head_ref ||", "vars.A }}${{")),
+            ["no-cancel-superseded"],
+        ),
         (workflow("gpu", "if: github.repository == 'else/where'"), []),
         (workflow("{group: larger}"), ["unverified-label"]),
         (workflow("${{ vars.RUNNER }}"), ["unresolved-expression"]),
@@ -148,7 +155,9 @@ def test_a_fork_is_reported_on_own_hosts_of_a_public_repository_unless_guarded(f
     assert reaches("own", checkout, on="pull_request_target")
     assert not reaches("own", on="pull_request_target")
     assert not reaches("own", repo="acme/app")
+    assert reaches("own", on="pull_request_review")
     assert not reaches("big")
+    assert not reaches("own", "if: github.ref_name == github.event.repository.default_branch")
     assert not reaches("own", "if: github.base_ref == null")
     assert not reaches("own", "if: github.event.pull_request.head.repo.id == github.repository_id")
     assert not reaches("own", guard, repo="")
@@ -158,6 +167,16 @@ def test_a_fork_is_reported_on_own_hosts_of_a_public_repository_unless_guarded(f
     assert not reaches("own", "needs: b", "if: always() && needs.b.result == 'success'", more=guarded)
     assert reaches("own", "needs: b", "if: always()", more=guarded)
     assert not reaches("${{ github.event.pull_request.head.repo.fork && 'ubuntu-latest' || 'own' }}")
+
+
+def test_a_fork_is_reported_where_the_hosts_or_the_repository_are_unknown(tmp_path):
+    def levels(fleet):
+        found = lint(fleet, workflow("[self-hosted, gpu]", on="pull_request", top=CANCELS), repo="")
+        return [each.level for each in found if each.rule == "fork-on-own-host"]
+
+    fleet = capacity(tmp_path, 'agents.listen = "127.0.0.1:0"')
+    assert levels(fleet) == ["warning"]
+    assert levels(replace(fleet, policy=replace(fleet.policy, allow_public=frozenset()))) == ["notice"]
 
 
 def test_a_reusable_workflow_is_judged_by_its_callers_and_a_broken_file_stops_no_other(fleet):

@@ -56,7 +56,7 @@ def _hosts(settings: Settings, state: State) -> Iterator[Offer]:
 
 def _unheard(state: State) -> str:
     for host in state.hosts:
-        if not host.labels:
+        if not (host.labels or host.pool):  # the config has an instance's
             return f"host {host.name} has not reported its labels"
         if runner := next((runner for runner in host.standing if runner.labels is None), None):
             return f"the labels of runner {runner.name} are unread"

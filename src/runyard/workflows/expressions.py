@@ -67,11 +67,16 @@ def resolve(written: Any, context: Context) -> Any:
         return {key: resolve(each, context) for key, each in written.items()}
     if not isinstance(written, str) or "${{" not in written:
         return written
-    try:
-        parts = [_evaluate(part, context) for part in split(written)]
-    except BadExpression:
-        return UNKNOWN
+    parts = parts_of(written, context)
     return parts[0] if len(parts) == 1 else combine(lambda *each: _bounded([*map(as_text, each)]), parts)
+
+
+def parts_of(text: str, context: Context) -> list[Any]:
+    """The value of each expression in it, and the text between them."""
+    try:
+        return [_evaluate(part, context) for part in split(text)]
+    except BadExpression:
+        return [UNKNOWN]
 
 
 def may_hold(condition: Any, context: Context) -> bool:

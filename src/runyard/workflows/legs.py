@@ -7,9 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from runyard.workflows.expressions import UNKNOWN, Context, Partial, combine, may_hold, options, resolve
-from runyard.workflows.matrix import MOST_LEGS, expand
+from runyard.workflows.matrix import MOST_LEGS, expand, has_known_size
 from runyard.workflows.occasions import Occasion, default_inputs, occasions
-from runyard.workflows.reader import Table, Unreadable, as_text, listed, table
+from runyard.workflows.reader import Table, Unreadable, as_text, listed, number_in, table
 from runyard.workflows.workflow import Workflow
 
 MOST_NESTED = 10  # GitHub's limit for workflows that call each other
@@ -46,6 +46,7 @@ class Call:
     context: Context
     at_once: float  # legs of its matrix
     too_wide: bool
+    is_sized: bool  # the number of its legs is known
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +102,9 @@ class _Walk:
             matrix = expand(strategy.get("matrix"))
             self._count(len(matrix.legs) + matrix.values_read // VALUES_PER_JOB)
             at_once = min(len(matrix.legs), _most_parallel(strategy.get("max-parallel")))
+            too_wide, is_sized = len(matrix.legs) > MOST_LEGS, has_known_size(strategy.get("matrix"))
             for values in matrix.legs:
-                call = Call(job, {**context, "matrix": values}, at_once, len(matrix.legs) > MOST_LEGS)
+                call = Call(job, {**context, "matrix": values}, at_once, too_wide, is_sized)
                 self._enter(occasion, (*callers, call), exact and matrix.exact)
 
     def _enter(self, occasion: Occasion, calls: tuple[Call, ...], exact: bool) -> None:
@@ -162,7 +164,7 @@ def _most_parallel(value: Any) -> float:
     """The least that it may be, so that no matrix is called wider than it is."""
     if value is None:
         return MOST_LEGS + 1
-    return min(each if isinstance(each, float) and each >= 1 else 1 for each in options(value))
+    return min(max(number_in(as_text(each)) or 1, 1) for each in options(value))
 
 
 def _asks(runs_on: Any) -> Iterator[Ask | None]:

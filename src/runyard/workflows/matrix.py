@@ -58,6 +58,10 @@ def expand(matrix: Any) -> Matrix:
     return Matrix(legs[: MOST_LEGS + 1], exact, read)
 
 
+def has_known_size(matrix: Any) -> bool:
+    return all(map(is_known, matrix.values() if isinstance(matrix, dict) else [matrix]))
+
+
 def _entries(written: Any) -> list[dict[str, Any]]:
     return [each for each in written if isinstance(each, dict)] if isinstance(written, list) else []
 

@@ -16,6 +16,7 @@ STRANGER = "<stranger>"
 FORK = f"{STRANGER}/fork"
 OF_ONE_PUSH = "<push>"
 
+_REVIEWS = ("pull_request_review", "pull_request_review_comment")  # which anyone can write
 _WITHOUT_PULL_REQUEST = ("push", "schedule", "workflow_dispatch", "merge_group", "release", "workflow_run")
 _USUAL_ACTIONS = ("opened", "synchronize", "reopened")
 _AUTHORS_ACTIONS = (*_USUAL_ACTIONS, "edited", "ready_for_review")
@@ -56,6 +57,8 @@ def occasions(workflow: Workflow, repo: str) -> Iterator[Occasion]:
                 yield Occasion(event, line, _fork_context(event, repo, either(unaided)), from_fork=True)
         else:
             yield Occasion(event, line, _context(event, repo) | {"inputs": default_inputs(workflow, event)})
+            if event in _REVIEWS:
+                yield Occasion(event, line, _fork_context(event, repo, UNKNOWN), from_fork=True)
 
 
 def default_inputs(workflow: Workflow, event: str, *, given: Context | None = None) -> dict[str, Any]:
@@ -78,7 +81,7 @@ def on_a_further_push(context: Context) -> Context:
     """What differs between two pushes to one pull request has a value that says so."""
     github = context["github"]
     pull = Partial(number=1.0, head=Partial(sha=OF_ONE_PUSH, ref="branch"))
-    event = Partial(github["event"], action="synchronize", number=1.0, pull_request=pull)
+    event = Partial(github["event"], action="synchronize", number=1.0, pull_request=pull, after=OF_ONE_PUSH)
     same = dict.fromkeys(("workflow", "workflow_ref", "ref_name", "head_ref"), "same")
     differing = dict.fromkeys(("run_id", "run_number"), OF_ONE_PUSH)
     if github["event_name"] == "pull_request":
@@ -93,7 +96,9 @@ def _context(event: str, repo: str, **payload: Any) -> dict[str, Any]:
         repository_id=Unknown(unlike=FORK),
         event=Partial(payload),
     )
-    github["event"]["repository"] = Partial(full_name=github["repository"], id=github["repository_id"])
+    github["event"]["repository"] = Partial(
+        full_name=github["repository"], id=github["repository_id"], url=Unknown(unlike=FORK)
+    )
     if event not in ("", "workflow_call"):  # a called workflow has its caller's event
         github["event_name"] = event
     if event in _WITHOUT_PULL_REQUEST:
@@ -101,10 +106,12 @@ def _context(event: str, repo: str, **payload: Any) -> dict[str, Any]:
         github["base_ref"] = github["head_ref"] = ""
     elif event in PULL_REQUESTS:
         github["base_ref"] = github["head_ref"] = Unknown(unlike="")
+        github["event"]["head_commit"], github["ref_type"] = None, "branch"
     if event in ("push", "schedule", *PULL_REQUESTS):
         github["event"]["inputs"] = None
     if event == "pull_request":
-        github["ref"] = "refs/pull/1/merge"
+        github["ref"], github["ref_name"] = "refs/pull/1/merge", "1/merge"
+        github["event"]["repository"]["default_branch"] = "<default>"
     return {"github": github, "inputs": {}}
 
 
@@ -112,8 +119,11 @@ def _fork_context(event: str, repo: str, action: Any) -> Context:
     user = Partial(login=STRANGER)
     context = _context(event, repo, action=action, label=None, sender=user)
     github = context["github"]
+    github["event"]["repository"]["private"] = False
+    github["event"]["review"] = github["event"]["comment"] = Partial(user=user, author_association="NONE")
+    fork = Partial(dict.fromkeys(("full_name", "id", "url"), FORK), fork=True, owner=user)
     github["event"]["pull_request"] = Partial(
-        head=Partial(repo=Partial(full_name=FORK, id=FORK, fork=True, owner=user), user=user),
+        head=Partial(repo=fork, user=user, label=f"{STRANGER}:branch"),
         base=Partial(repo=github["event"]["repository"]),
         user=user,
         author_association="NONE",

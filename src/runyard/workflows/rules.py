@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from runyard.workflows.capacity import Capacity, Offer, is_for_others
-from runyard.workflows.expressions import UNKNOWN, Context, may_be_true, member, options, resolve
+from runyard.workflows.expressions import UNKNOWN, Context, may_be_true, options, parts_of, resolve
 from runyard.workflows.findings import Finding, Level, Rule
 from runyard.workflows.legs import Ask, Call, Job, Leg
 from runyard.workflows.matrix import MOST_LEGS
@@ -58,6 +58,12 @@ def unresolved_expressions(check: Check) -> Iterator[Finding]:
         if None in leg.asks and not is_silenced(leg, rule):
             yield _on(leg.job, "runs-on", rule, Level.NOTICE, _unresolved(leg.job, "runs-on"))
     for each in check.under(rule):
+        for call in each.leg.calls:
+            if not call.is_sized and "max-parallel" not in table(call.job.table["strategy"]):
+                says = (
+                    "has a matrix that is made at run time, so its width is unchecked. max-parallel bounds it"
+                )
+                yield _on(call.job, "strategy", rule, Level.NOTICE, says)
         if UNKNOWN in options(each.leg.resolved("timeout-minutes")) and _hold_s(check, each):
             job = each.leg.job
             yield _on(job, "timeout-minutes", rule, Level.NOTICE, _unresolved(job, "timeout-minutes"))
@@ -196,30 +202,32 @@ def _cancels(call: Call) -> bool:
 
 
 def _may_cancel(written: object, context: Context) -> bool:
-    concurrency = resolve(table(written), context)
-    groups = options(member(concurrency, "group"))
-    shared = any(OF_ONE_PUSH not in as_text(group) for group in groups)
-    return shared and may_be_true(member(concurrency, "cancel-in-progress"))
+    concurrency = table(written)
+    parts = parts_of(as_text(concurrency.get("group")), context)
+    shared = all(any(OF_ONE_PUSH not in as_text(each) for each in options(part)) for part in parts)
+    return shared and may_be_true(resolve(concurrency.get("cancel-in-progress"), context))
 
 
 def forks_on_own_hosts(check: Check) -> Iterator[Finding]:
     public = check.capacity.policy.allow_public  # no other public repository is served
-    if not (check.repo in public if check.repo else public):
+    if check.repo and check.repo not in public:
         return
+    level, move = (Level.WARNING, "Move") if public else (Level.NOTICE, "If the repository is public, move")
     for each in check.under(Rule.FORK_ON_OWN_HOST):
         leg, hosts = each.leg, [offer.place for offer in each.offers if offer.rent is None]
+        hosts += ["a self-hosted runner"] if check.capacity.unseen and not each.offers else []
         if leg.occasion.from_fork and hosts and _runs_the_pulls_code(leg):
             says = (
-                f"runs code from a fork's pull request on {hosts[0]}, which outlives the job. Move it to "
+                f"runs code from a fork's pull request on {hosts[0]}, which outlives the job. {move} it to "
                 "a pool or to GitHub's runners, or add "
                 "`if: github.event.pull_request.head.repo.full_name == github.repository`"
             )
-            yield _on(leg.job, "runs-on", Rule.FORK_ON_OWN_HOST, Level.WARNING, says)
+            yield _on(leg.job, "runs-on", Rule.FORK_ON_OWN_HOST, level, says)
 
 
 def _runs_the_pulls_code(leg: Leg) -> bool:
     """`pull_request_target` runs the base's code, unless a step fetches the other."""
-    return leg.occasion.event == "pull_request" or any(
+    return leg.occasion.event != "pull_request_target" or any(
         _PULLS_CODE.search(as_text(table(step.get("with")).get("ref")))
         or _FETCHES.search(as_text(step.get("run")))
         for step in map(table, listed(leg.job.table.get("steps")))
