@@ -1,11 +1,15 @@
 import os
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
 
 from runyard.core.hosts import Phase
 from runyard.host import agent
+from runyard.host.account import account_of
+from runyard.host.browsers import Browsers
+from runyard.host.layout import Layout
 from runyard.host.probes import Probes
 from tests.host.rig import SPEC, settings_for
 from tests.support.waiting import until
@@ -64,6 +68,20 @@ def test_the_real_runners_job_gets_its_repositorys_cache_or_the_one_that_it_name
     assert len(list(lease.glob("*/of-app"))) == 1
     rig.launch("r3", "acme")
     assert not (lease / "playwright").is_symlink()
+
+
+def test_a_job_keeps_what_it_installed_when_a_later_step_names_the_usual_cache(tmp_path):
+    account = account_of(os.geteuid())
+    browsers = Browsers(Layout(tmp_path, account), account, {"HOME": str(tmp_path)})
+    lease = browsers.lease("acme/app", ())
+    browsers.watch(lease, tmp_path)
+    link = lease / "playwright/.links/of-this-job"
+    link.parent.mkdir()
+    link.touch()
+    os.utime(link, (0, time.time() + 1))
+    (tmp_path / "Worker_1.log").write_text("path: ~/.cache/ms-playwright\n")
+    browsers.steer(lease)
+    assert link.exists()
 
 
 def test_a_cache_is_reported_and_given_up_before_the_floor_is_reached(rig, standin_dir, home, monkeypatch):

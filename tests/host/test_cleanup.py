@@ -57,12 +57,15 @@ def test_a_dry_run_changes_nothing_and_apply_takes_only_what_is_old(yard, capsys
     settings, cache, own = configured(folder), usual(folder), yard.state_dir / "host"
     adopt(yard.state_dir, runner)
     going = [
+        plant(own, "installs/before/f"),
         plant(own, "work/acme/app/1/f"),
         plant(own, "browsers/acme/1/playwright/webkit-1/f"),
         plant(runner, "_work/app/app/f"),
         plant(runner, "_diag/Worker_1.log"),
         plant(runner, "externals.2.9.0/f"),
-        plant(cache, "chromium-1/f"),
+        plant(runner, "_work/_update/f"),
+        plant(runner, "_work/emptied/f"),
+        plant(cache, "chromium-1/INSTALLATION_COMPLETE"),
         plant(cache, "__dirlock/f", days=1),
         plant(folder, "home/Library/Developer/Xcode/DerivedData/App-abc/f"),
     ]
@@ -73,7 +76,13 @@ def test_a_dry_run_changes_nothing_and_apply_takes_only_what_is_old(yard, capsys
         plant(runner, "_diag/Worker_2.log", days=1),
         plant(runner, "externals.2.10.0/f"),
         plant(runner, "externals.2.11.0/f"),
-        plant(cache, "chromium-2/f"),
+        plant(runner, "_work/_PipelineMapping/acme/emptied/f"),
+        plant(runner, "_work/ccache/f"),
+        plant(own, "installs/now/f"),
+        plant(own, "installs/next/f"),
+        plant(cache, "android-34/f"),
+        in_daily_use := plant(cache, "chromium-3/INSTALLATION_COMPLETE"),
+        plant(cache, "chromium-2/INSTALLATION_COMPLETE"),
         plant(cache, ".links/a", text=f"{folder}/package"),
         plant(folder, "package/browsers.json", text='{"revision": "2"}'),
         plant(folder, "outside/outside/f"),
@@ -81,8 +90,15 @@ def test_a_dry_run_changes_nothing_and_apply_takes_only_what_is_old(yard, capsys
     for link in ("_work/outside", "_work/app/link", "_diag/pages"):
         (runner / link).symlink_to(folder / "outside")
     (runner / "externals").symlink_to("externals.2.10.0")
-    for path in ("externals", "_work/app/link", "_work/app"):
-        os.utime(runner / path, (0, 1), follow_symlinks=False)
+    (runner / "bin").rename(runner / "bin.2.10.0")
+    (runner / "bin").symlink_to("bin.2.10.0")
+    (own / "installs/current").symlink_to("now")
+    for path in ("externals", "bin", "_work/app/link", "_work/app", own / "installs/current"):
+        os.utime(runner / path, (0, time.time() - 30 * 86_400), follow_symlinks=False)
+    os.utime(in_daily_use, (time.time(), 1))
+    former, now, coming = (own / "installs" / name for name in ("before", "now", "next"))
+    until(lambda: now.touch() or now.stat().st_ctime > former.stat().st_ctime, "the clock to move")
+    coming.touch()
     before = sorted(folder.rglob("*"))
 
     cleanup(config=settings.file, json=True)
@@ -101,7 +117,7 @@ def test_nothing_is_taken_from_a_running_job_with_the_agent_running_or_not(yard)
     yard.tending("r", env=settings.host.env)
     standing = yard.occupy("r", "touch mine")
     single = yard.hold_job("r1", "touch mine $PLAYWRIGHT_BROWSERS_PATH/mine")
-    plant(usual(yard.folder), "chromium-1/f")
+    plant(usual(yard.folder), "chromium-1/INSTALLATION_COMPLETE")
 
     for _ in range(2):
         items = clean_up(settings, apply=True, older_than_days=0).items

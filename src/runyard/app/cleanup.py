@@ -56,7 +56,8 @@ def grounds_of(settings: Settings) -> Grounds:
     """Raises `HostError`."""
     run_as = settings.host.run_as
     user = user_named(run_as) if run_as else account_of(plain_agent_uid(settings.state_dir) or os.geteuid())
-    return Grounds(HostPaths(settings.state_dir), Home(user.uid, user.environment(settings.host.env)))
+    home = Home(user.uid, user.environment({} if settings.host.launcher else settings.host.env))
+    return Grounds(HostPaths(settings.state_dir), home, in_images=bool(settings.host.launcher))
 
 
 def vitals_at(folder: Path) -> Vitals:
@@ -103,7 +104,8 @@ def _judge(litter: Litter, old_after_s: float) -> Item:
     rest_s = {Kind.DIRLOCK: DIRLOCK_STALE_S, Kind.RUNNER: 0, Kind.LEFTOVER: 0}.get(litter.kind, old_after_s)
     try:
         extent = measure(litter.folder, *litter.names)
-        item.size_bytes, item.used_at = extent.size_bytes, litter.used_at or extent.changed_at
+        read_at = extent.read_at if litter.kind is Kind.BROWSERS else 0  # to use a browser changes nothing
+        item.size_bytes, item.used_at = extent.size_bytes, litter.used_at or max(extent.changed_at, read_at)
         if rest_s and time.time() - item.used_at < rest_s:
             item.fate = Fate.RECENT
         elif obstacle := "something is mounted in it" if extent.has_mount else litter.guard.obstacle():

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import sys
+import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -28,7 +29,7 @@ USUAL_NAME = "/ms-playwright"
 BROWSER = re.compile(r"(?:android|chromium|ffmpeg|firefox|webkit|winldd)[\w.-]*-(\d+)")
 IN_USE = "playwright"  # in a lease, beside those of other repositories and `_HOLDER`
 _HOLDER = "holder"
-_REPO = re.compile(r"\] Loading tracking config if exists: .*/_PipelineMapping/([\w.-]+/[\w.-]+)/")
+_REPO = re.compile(r"\[[^]]*\] Loading tracking config if exists: .*/_PipelineMapping/([\w.-]+/[\w.-]+)/")
 
 
 def usual_cache(env: Mapping[str, str]) -> Path:
@@ -80,10 +81,13 @@ class Browsers:
             return None
         try:
             for line in worker_log.new_lines():
+                found = None if worker_log.repo else _REPO.match(line)
+                if (found or USUAL_NAME in line) and _installed_in(lease / IN_USE) > worker_log.watched_at:
+                    return self.forget(lease)  # the job would lose what it has installed
                 if USUAL_NAME in line:
                     self.forget(lease)
                     return self._turn_to_usual(lease)
-                if not worker_log.repo and (found := _REPO.search(line)):
+                if found:
                     worker_log.repo = found[1].lower()
                     self._turn_to_repo(lease, worker_log.repo)
         except (OSError, HostError) as error:
@@ -127,6 +131,11 @@ class Browsers:
                     os.symlink(self._usual / name, name, dir_fd=fd)
 
 
+def _installed_in(cache: Path) -> float:
+    """When an install last began. Each writes its link anew, also if it has nothing to download."""
+    return max((found.st_mtime for found in listing(cache / ".links").values()), default=0)
+
+
 def _holder(lease: Path) -> str:
     return os.readlink(lease / _HOLDER) if (lease / _HOLDER).is_symlink() else ""
 
@@ -142,6 +151,7 @@ def _put_by(lease: Path) -> None:
 class _WorkerLog:
     def __init__(self, diag: Path) -> None:
         self.repo = ""
+        self.watched_at = time.time()  # before its job
         self._diag = diag
         self._tail: Tail | None = None
 

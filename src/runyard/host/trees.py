@@ -21,6 +21,7 @@ _PASSAGE = _FOLDER | getattr(os, "O_PATH", 0)  # which needs no right to list it
 class Extent:
     size_bytes: int = 0
     changed_at: float = 0
+    read_at: float = 0  # of its files, where the volume keeps track
     has_mount: bool = False
 
 
@@ -58,6 +59,8 @@ def measure(folder: Path, *names: str) -> Extent:
         walk = _Walk(fd, unlock=False)
         for _, _, found in walk.over(names):
             extent.changed_at = max(extent.changed_at, found.st_mtime)
+            if stat.S_ISREG(found.st_mode):
+                extent.read_at = max(extent.read_at, found.st_atime)
             if found.st_ino not in linked:
                 extent.size_bytes += found.st_blocks * 512
             if found.st_nlink > 1:

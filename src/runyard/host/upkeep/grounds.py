@@ -25,6 +25,7 @@ from runyard.host.upkeep.standing import standing_litter, work_folder
 class Grounds:
     paths: HostPaths
     jobs: Home  # of single-use runners
+    in_images: bool = False  # they run in containers or pods, and never see that home
 
     def standing(self) -> list[Enrolled]:
         return Roll(self.paths.base.parent).read()
@@ -37,7 +38,8 @@ class Grounds:
                 yield runner, home_of(runner, self.jobs, census.take())
 
     def homes(self) -> list[Home]:
-        homes = [self.jobs, *(home for _, home in self.standing_homes())]
+        homes = [] if self.in_images else [self.jobs]
+        homes += [home for _, home in self.standing_homes()]
         if PATH_VARIABLE in self.jobs.env:  # the usual cache may be left from before
             homes.append(Home(self.jobs.uid, self.jobs.env | {PATH_VARIABLE: ""}))
         return list({(home.folder, home.browsers): home for home in homes}.values())

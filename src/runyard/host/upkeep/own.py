@@ -9,7 +9,7 @@ from pathlib import Path
 from runyard.host.layout import ROOT, HostPaths
 from runyard.host.records import load_record
 from runyard.host.trees import listing, subfolders
-from runyard.host.upkeep.litter import Guard, Kind, Litter, dirlock_in, leftovers_in
+from runyard.host.upkeep.litter import ASIDE, Guard, Kind, Litter, dirlock_in, leftovers_in
 
 UPDATE_SETTLES_S = 3600.0  # until then, something may still be starting from the version before
 
@@ -54,8 +54,11 @@ def _superseded(paths: HostPaths) -> Iterator[Litter]:
     installs = subfolders(paths.installs)
     if current := installs.get(settled_target(paths.installs / "current")):
         for name, found in installs.items():
-            if found.st_ctime < current.st_ctime:  # a later one is on its way in
+            if found.st_ctime < current.st_ctime and not name.startswith(
+                ASIDE
+            ):  # a later one is on its way in
                 yield Litter(Kind.RUNNER, paths.installs, (name,), _guard(paths, paths.installs / name))
+    yield from leftovers_in(paths.installs, Guard())
 
 
 def _guard(paths: HostPaths, folder: Path) -> Guard:

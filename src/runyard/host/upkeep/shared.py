@@ -20,6 +20,7 @@ from runyard.host.trees import listing, subfolders
 from runyard.host.upkeep.litter import ASIDE, Guard, Kind, Litter, dirlock_in, leftovers_in
 from runyard.host.upkeep.standing import held_for_disk
 
+_INSTALLED = "INSTALLATION_COMPLETE"  # Playwright's mark, which a user's own `android-34` lacks
 _XCODE = ("Xcode", "xcodebuild")
 
 
@@ -62,7 +63,8 @@ def shared_litter(paths: HostPaths, home: Home) -> Iterator[Litter]:
     if cache := home.browsers:
         guard, wanted = Guard(partial(_any_job, paths, home)), _wanted_revisions(cache)
         for name in _owned(cache, home):
-            if (browser := BROWSER.fullmatch(name)) and browser[1] not in wanted:
+            browser = BROWSER.fullmatch(name)
+            if browser and browser[1] not in wanted and _INSTALLED in listing(cache / name):
                 yield Litter(Kind.BROWSERS, cache, (name,), guard)
         yield from dirlock_in(cache, guard)
         yield from leftovers_in(cache, guard)

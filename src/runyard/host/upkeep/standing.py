@@ -21,6 +21,8 @@ from runyard.host.upkeep.own import settled_target
 
 _VERSIONED = re.compile(r"(bin|externals)\.(\d+)\.(\d+)\.(\d+)")
 _CLOCK_SLACK_S = 5.0
+_MAPPING = "_PipelineMapping"  # where the runner lists its checkouts, as OWNER/REPO
+_UPDATE = "_update"
 
 
 def held_for_disk(paths: HostPaths) -> set[str]:
@@ -56,6 +58,7 @@ def standing_litter(paths: HostPaths, runner: Enrolled, logs_before: float) -> I
         guard = Guard(partial(_job_of, paths, runner, None))
     yield from _logs(runner.folder / "_diag", sight.presence, guard, logs_before)
     yield from _superseded(runner.folder, guard)
+    yield from _unpacked_update(runner, guard)
     yield from _checkouts(runner, guard, is_held)
 
 
@@ -69,18 +72,19 @@ def _job_of(paths: HostPaths, runner: Enrolled, held: Member | None) -> str:
 
 
 def _checkouts(runner: Enrolled, guard: Guard, is_held: bool) -> Iterator[Litter]:
-    """A job can rewrite `.runner`, so outside `_work` only what has the shape of a checkout counts."""
+    """People keep their own files here too, and any folder can be the work folder."""
     work = work_folder(runner)
     if work.is_symlink():
         raise HostError(f"{work} is a link, and none is followed: put its target in .runner as workFolder")
-    is_usual = work == runner.folder / "_work"
+    is_usual, mapping = work == runner.folder / "_work", work / _MAPPING
+    mapped = {repo for owner in subfolders(mapping) for repo in subfolders(mapping / owner)}
     for name, found in subfolders(work).items():
         if found.st_uid != runner.uid or name.startswith(ASIDE):
             continue
         inside = listing(work / name)
         if is_held and inside.keys() == {name} and not listing(work / name / name):
             continue
-        if name in inside or (is_usual and not name.startswith(("_", "."))):
+        if name in mapped or (is_usual and name in inside):
             yield Litter(Kind.WORK, work, (name,), guard, is_awaited=is_held)
     yield from leftovers_in(work, guard)
 
@@ -98,6 +102,14 @@ def _logs(diag: Path, presence: Presence, guard: Guard, before: float) -> Iterat
         )
         if names:
             yield Litter(Kind.DIAG, folder, names, guard)
+
+
+def _unpacked_update(runner: Enrolled, guard: Guard) -> Iterator[Litter]:
+    """A self-update also leaves the whole of what it downloaded."""
+    work, link = work_folder(runner), runner.folder / "bin"
+    found = subfolders(work).get(_UPDATE) if settled_target(link) else None
+    if found and found.st_uid == runner.uid and found.st_mtime <= link.lstat().st_mtime:  # else it is new
+        yield Litter(Kind.RUNNER, work, (_UPDATE,), guard)
 
 
 def _superseded(folder: Path, guard: Guard) -> Iterator[Litter]:
