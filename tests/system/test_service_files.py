@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from runyard.app.service import checks
+from runyard.app.service import checks, configs, probe
 from runyard.app.service.units import Role, Service, launchd_plist, systemd_unit
+from runyard.config.load import ConfigError, load_settings
 from runyard.host.account import Account
-from runyard.host.errors import HostError
 
 AWKWARD = 'a b %h $HOME "c" \\ <&>'
 SOMEONE = Account("someone", 2**30, 2**30, "/", "/bin/sh")
@@ -67,9 +67,25 @@ def test_a_path_keeps_its_order_and_names_the_tools_that_are_lost(tmp_path):
     assert [each.code for each in checks.missing_tools("/nowhere")] == ["tools-missing"]
 
 
-def test_a_stores_password_that_jobs_could_read_is_refused():
-    checks.refuse_exposed_store("postgresql://runyard@db:5432/ci?passfile=/absent", SOMEONE)
-    for rest in ("runyard:sesame@db/ci", "db/ci?password=sesame", "db/ci?passfile=/bin/sh"):
-        with pytest.raises(HostError, match="passfile") as raised:
-            checks.refuse_exposed_store(f"postgresql://{rest}", SOMEONE)
+def test_the_stores_password_goes_to_the_controller_alone_and_never_into_a_config(tmp_path):
+    config, passfile = tmp_path / "config.toml", tmp_path / "my pgpass"
+    passfile.touch(0o600)
+    passfile.write_text("a:*:*:*:other\n*:*:*:*:sesame\n")
+
+    def secrets(rest):
+        config.write_text(f'host.run_as = "root"\nstore.url = "postgresql://{rest}"')
+        return list(probe.store_secrets(load_settings(config)))
+
+    for rest in ("runyard:sesame@db/ci", "db/ci?password=sesame"):
+        with pytest.raises(ConfigError, match="passfile") as raised:
+            secrets(rest)
         assert "sesame" not in str(raised.value)
+
+    [secret] = secrets(f"runyard@db:5432/ci?passfile={tmp_path}/my%20pgpass&sslmode=require")
+    assert (secret.file, secret.text) == (passfile, passfile.read_text().strip())
+    reading = probe.Reading(
+        config, config.read_text(), tmp_path, "box", None, None, True, None, [], [], [secret], {}
+    )
+    url = configs.controller_draft(reading, Path("/data")).get(configs.STORE_URL)
+    assert url == "postgresql://runyard@db:5432/ci?passfile=/data/secrets/passfile&sslmode=require"
+    assert "postgresql" not in configs.agent_draft(reading, tmp_path, "ci", "/bin").text

@@ -1,7 +1,6 @@
 """Opening the fleet's store, moving it to PostgreSQL, and backing it up."""
 
 import os
-import re
 import tempfile
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import structlog
 
 from runyard.app import state_dir
+from runyard.app.store_url import has_password
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.store.controllers import Shared
@@ -19,10 +19,6 @@ from runyard.store.sqlite import Sqlite, copy_file
 log = structlog.get_logger()
 
 _SECRET_FILES = {Shared.IDENTITY: state_files.IDENTITY, Shared.API_TOKEN: state_files.TOKEN}
-
-
-def has_password(url: str) -> bool:
-    return bool(re.search(r"://[^/@]*:[^/@]+@|[?&](ssl)?password=", url))
 
 
 def open_store(settings: Settings) -> Database:

@@ -10,11 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from urllib.parse import parse_qs
 
 import runyard
 from runyard.app.service.steps import Caution, output_of, run_as
-from runyard.app.store_copies import has_password
 from runyard.core.standing import Supervisor
 from runyard.host.account import Account
 from runyard.host.errors import HostError
@@ -154,13 +152,3 @@ def _lasts(user: Account, folder: Path) -> bool:
 def _some(names: Sequence[str]) -> str:
     others = len(names) - TOOLS_NAMED
     return ", ".join(names[:TOOLS_NAMED]) + (f" and {others} more" if others > 0 else "")
-
-
-def refuse_exposed_store(url: str, job_user: Account) -> None:
-    """Whoever can open the store can command the hosts, and a service's config is no secret."""
-    fix = "put it in a file that only the controller's user can read, and add ?passfile=PATH to store.url"
-    if has_password(url):
-        raise HostError(f"jobs could read the password in store.url: {fix}")
-    for name in parse_qs(url.partition("?")[2]).get("passfile", ()):
-        if (file := Path(name).resolve()).exists() and can_read(job_user, file):
-            raise HostError(f"jobs could read the store's password in {file}: {fix}")

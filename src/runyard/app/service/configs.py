@@ -2,13 +2,15 @@
 
 import tomllib
 from pathlib import Path
+from urllib.parse import quote
 
 from runyard.app.service.places import HOST_TABLES
-from runyard.app.service.probe import Reading, Secret
+from runyard.app.service.probe import PASSFILE, PASSFILE_IN_URL, Reading, Secret
 from runyard.config.editing import Draft
 from runyard.config.settings import Address
 
 LINK = Address("127.0.0.1", 7879)
+STORE_URL = ("store", "url")
 JOB_PATH = ("host", "env", "PATH")
 
 
@@ -28,7 +30,11 @@ def controller_draft(reading: Reading, state_dir: Path) -> Draft:
     for repo in reading.new_repos:
         draft.add_item(("github", "repos"), repo)
     for secret in reading.secrets:
-        draft.set(secret.key, str(secret_file(state_dir, secret)))
+        file = str(secret_file(state_dir, secret))
+        if secret.key == PASSFILE:
+            draft.set(STORE_URL, PASSFILE_IN_URL.sub(quote(file), draft.get(STORE_URL)))
+        else:
+            draft.set(secret.key, file)
     return draft
 
 

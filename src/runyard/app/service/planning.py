@@ -153,7 +153,6 @@ class _Installation:
         main_config = files.controller_config if reading else files.agent_config
         todo = [steps.folder(files.folder, "root", 0o755)]
         if reading:
-            checks.refuse_exposed_store(reading.store_url or "", self.job_user)
             state_dir = reading.state_dir if origin.installed else files.controller_state
             controller = _service(Role.CONTROLLER, self.platform.controller_user, state_dir)
             todo += self._prepare_controller(controller, reading)

@@ -2,22 +2,28 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
+from urllib.parse import unquote
 
 from pydantic import TypeAdapter
 
+from runyard.app.store_url import has_password
 from runyard.config.editing import Draft, KeyPath
 from runyard.config.errors import ConfigError
 from runyard.config.load import load_settings
 from runyard.config.locate import default_config_file
-from runyard.config.settings import Address, GitHubSettings
+from runyard.config.settings import Address, GitHubSettings, Settings
 from runyard.github.connection import Connection
 from runyard.github.credentials import CredentialError, find_credential, read_secret_file
 from runyard.host.account import account_of
+
+PASSFILE = ("store", "passfile")  # no setting of its own, but a part of store.url
+PASSFILE_IN_URL = re.compile(r"(?<=[?&]passfile=)[^&]+")
 
 _OF_A_SESSION = ("USER", "LOGNAME", "HOME", "SHELL", "PATH", "TMPDIR", "XDG_RUNTIME_DIR")
 
@@ -51,7 +57,6 @@ class Reading:
     new_repos: list[str]  # of the command line alone
     secrets: list[Secret]
     environment: dict[str, str] = field(repr=False)  # locale, proxies and certificates
-    store_url: str | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +86,8 @@ def _read(question: Question) -> Reading:
         settings.agents.listen,
         sorted(served),
         sorted(served - in_file),
-        list(_secrets(settings.github)) if question.with_secrets and served else [],
+        [*_secrets(settings.github), *store_secrets(settings)] if question.with_secrets and served else [],
         {name: text for name, text in inherited.items() if name not in _OF_A_SESSION and name[0] != "_"},
-        settings.store_url,
     )
 
 
@@ -96,6 +100,16 @@ def _secrets(github: GitHubSettings) -> Iterator[Secret]:
         yield Secret(("github", "token_file"), token, credential.source, github.token_file)
     if github.webhook_secret_file:
         yield _in_file(("github", "webhook_secret_file"), github.webhook_secret_file)
+
+
+def store_secrets(settings: Settings) -> Iterator[Secret]:
+    """Whoever can open the store can command the hosts, and a service's config is readable by all."""
+    url = settings.store_url or ""
+    if has_password(url):
+        fix = "jobs could read its password; move that to a file, and add ?passfile=PATH to the URL"
+        raise ConfigError(settings.file, [("store.url", fix)])
+    if named := PASSFILE_IN_URL.search(url):
+        yield _in_file(PASSFILE, Path(unquote(named[0])).absolute())
 
 
 def _in_file(key: KeyPath, file: Path) -> Secret:
