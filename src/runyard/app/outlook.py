@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from runyard.app.relay import Relay
 from runyard.controller.archive import Archive
-from runyard.controller.loop import Controller
+from runyard.controller.loop import LAPSED, Controller
 from runyard.core.commands import Command, Reply
 from runyard.core.journal import Unwritable
 from runyard.core.reasons import Reason
@@ -42,7 +42,10 @@ class Outlook:
 
     def state(self, listed: int = MOST_WAITING_LISTED) -> State:
         controller = self._controller
-        return fleet_state(controller.fleet, controller.clock.now(), controller.store_problem, listed)
+        # A store that hangs gives no error.
+        is_held_up = controller.leading.is_set() and not controller.is_working
+        problem = controller.store_problem or (LAPSED if is_held_up else None)
+        return fleet_state(controller.fleet, controller.clock.now(), problem, listed)
 
     def timers(self) -> list[TierTimer]:
         """On a follower, as of the last `look`."""

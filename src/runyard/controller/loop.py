@@ -49,7 +49,7 @@ HOST_LOOK_KEEPS_S = 1.0  # a DELETE rests on the host's having just seen no job
 MOST_WAITING_FACTS = 100_000
 
 MAYBE_DONE = Reply(False, ("It is not done yet, and may still be. See `runyard status`.",))
-_LAPSED = Problem(Reason.STORE_UNWRITABLE, "the lease was not renewed in time")
+LAPSED = Problem(Reason.STORE_UNWRITABLE, "the lease was not renewed in time")
 
 
 class _Refused(Exception):
@@ -313,13 +313,13 @@ class Controller:
             try:
                 self.observe(await self._lease.guard(self._cloud.perform(call)))
             except Lapsed:
-                self.observe(CloudFailed(call, Problem(Reason.CLOUD_ERROR, _LAPSED.detail)))
+                self.observe(CloudFailed(call, Problem(Reason.CLOUD_ERROR, LAPSED.detail)))
 
     async def _perform(self, call: Call) -> None:
         try:
             self.observe(*await self._lease.guard(self._github.perform(call)))
         except Lapsed:
-            self.observe(CallFailed(call, _LAPSED))
+            self.observe(CallFailed(call, LAPSED))
 
 
 def _has_wound_down(fleet: Fleet) -> bool:
