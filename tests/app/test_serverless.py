@@ -1,5 +1,7 @@
+import asyncio
 import base64
 import json
+import random
 import subprocess
 import sys
 import time
@@ -10,19 +12,28 @@ from types import SimpleNamespace
 import pytest
 import tomlkit
 
+from runyard.app import alerting
+from runyard.app.alerting_post import Delivery
 from runyard.app.serverless import handlers, published, stint
+from runyard.app.serverless.access import open_stack
 from runyard.app.serverless.roster import read_roster, write_roster
+from runyard.aws.deployment import load_deployment, save_deployment
 from runyard.aws.journal import TableJournal
 from runyard.aws.lease import lease_holder
 from runyard.aws.letters import EVENT, Reclaim
 from runyard.aws.queues import Queue
-from runyard.aws.stack.secrets import GITHUB, WEBHOOK, set_secret
+from runyard.aws.stack.secrets import ALERTS, GITHUB, WEBHOOK, set_secret
 from runyard.aws.table import Table
 from runyard.cli import history, pools
 from runyard.cli.commands import status, why
 from runyard.cli.terminal import Failure
+from runyard.config.load import load_settings
 from runyard.core.history import Decision
+from runyard.core.hosts import Cache
+from runyard.core.outcomes import Leg, OutcomeBatch, SpecOutcome, SpecStatus
 from runyard.core.reasons import Reason
+from runyard.store import outcome_tables
+from runyard.web.alerts import Alerts
 from tests.support.controller_aws import Correspondent, delivery
 from tests.support.sandbox import running_sandbox
 from tests.support.waiting import until
@@ -33,6 +44,21 @@ SECRET = "hush"
 def invoke(source="schedule", time_left_s=120):
     context = SimpleNamespace(get_remaining_time_in_millis=lambda: time_left_s * 1000)
     return handlers.controller({"source": source}, context)["ended"]
+
+
+def redeploy(stack, **tables):
+    deployment = load_deployment(stack.account)
+    config = tomlkit.dumps(tomlkit.parse(deployment.config).unwrap() | tables)
+    save_deployment(stack.account, replace(deployment, config=config))
+
+
+def from_here(stack, read):
+    async def caught_up():
+        async with open_stack(load_settings(stack.config)) as access:
+            await access.catch_up()
+            return await read(access)
+
+    return asyncio.run(caught_up())
 
 
 @pytest.fixture
@@ -159,11 +185,69 @@ def test_a_lost_webhook_is_served_through_a_relief_and_seen_from_the_cli(aws, st
     assert lease_holder(stack.account) is None
 
 
+def test_alerts_open_are_sent_and_close_once_though_it_rests_between_sweeps(stack, monkeypatch):
+    async def post(letters):
+        sent.extend((each.url, message.is_good_news) for each, message in letters.items())
+        return [Delivery(each.line, "JSON", failures.pop() if failures else "") for each in letters]
+
+    def sweep():
+        assert invoke("wake") == "rested"
+        shown = from_here(stack, lambda access: Alerts(access).alerts())
+        return [sorted(alert.kind for alert in some) for some in (shown.open, shown.recent)]
+
+    url, sent, failures = "json://127.0.0.1:1/", [], ["it refused"]
+    monkeypatch.setattr(alerting, "post", post)
+    monkeypatch.setattr(alerting, "RETRY_S", (0, 0))
+    set_secret(stack.account, ALERTS, url)
+    limits = {"queue_stuck_s": 0, "clear_after_s": 0}
+    redeploy(stack, pools={"big": {"monthly_budget_usd": 0}}, alerts=limits)
+    job, both = stack.github.queue_job("acme/app", labels=["big"]), ["pool-budget-reached", "queue-stuck"]
+    assert [sweep(), sweep()] == [[both, []]] * 2
+    assert sent == [(url, False)] * 2
+
+    stack.github.cancel(job.run_id)
+    redeploy(stack, pools={"big": {}})
+    assert sweep() == [[], both]
+    assert sent[2:] == [(url, True)]
+
+
+def test_an_instance_and_its_outcomes_outlast_a_redeploy_and_a_stint_out_of_time(aws, stack, monkeypatch):
+    async def count_outcomes(access):
+        with access.database.reading() as connection:
+            return len(connection.execute(outcome_tables.test_outcomes.select()).all())
+
+    monkeypatch.setattr(stint, "LOOK_FOR_DEPLOY_EVERY_S", 0.2)
+    redeploy(stack, pools={"big": {"warm": False, "min": 1}})
+    first = stack.lambdas.submit(invoke, time_left_s=900)
+    instance = Correspondent(stack.account, *until(aws.living, "a launch"))
+    leg = Leg("acme/app", "abc", 1, 1, time.time(), "e2e", "runner", "chromium")
+    spec = SpecOutcome("id", time.time(), "chromium", "a.spec.ts", "opens", 1, SpecStatus.PASSED, 5)
+    instance.report(outcomes=(OutcomeBatch("batch", ((leg, (spec,)),)),), caches=(Cache("docker", 2),))
+    until(lambda: (orders := instance.orders().desired.standing) and orders.stored, "the batch's receipt")
+    assert from_here(stack, count_outcomes) == 1
+
+    redeploy(stack, pools={"big": {"warm": False, "min": 1, "slots": 3}})
+    until(lambda: not read_roster(stack.table).ends_at, "it to ask for relief")
+    second = stack.lambdas.submit(invoke, time_left_s=30)
+    assert first.result(30) == "relieved"
+    until(lambda: instance.orders().spec.slots == 3, "the new config")
+    monkeypatch.setattr(stint, "time", SimpleNamespace(time=lambda: time.time() + 15))
+    assert second.result(30) == "out-of-time"
+    assert (aws.living(), lease_holder(stack.account)) == ([instance.id], None)
+    assert read_roster(stack.table).due_at < time.time()
+
+    snapshot = published.read_snapshot(stack.table)
+    [host], noise = snapshot.state.hosts, random.Random(0)
+    hosts = [replace(host, runner_version=noise.randbytes(2000).hex()) for _ in range(250)]
+    published.write_snapshot(stack.table, replace(snapshot, state=replace(snapshot.state, hosts=hosts)))
+    assert 0 < len(published.read_snapshot(stack.table).state.hosts) < len(hosts)
+
+
 def test_the_lambdas_import_no_server_and_no_store():
     script = """
 import sys, runyard.app.serverless.handlers
 assert not {"httpx2", "structlog", "runyard.core.step"} & sys.modules.keys()
 import runyard.app.serverless.duty
-assert not {"fastapi", "sqlalchemy", "alembic", "uvloop"} & sys.modules.keys()
+assert not {"fastapi", "sqlalchemy", "alembic", "uvloop", "psutil", "apprise"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from runyard.aws.account import Account, AwsError
 from runyard.aws.boot_logs import saved_boot_log
 from runyard.aws.deployment import load_deployment
 from runyard.aws.ec2 import Ec2
@@ -76,10 +77,20 @@ async def test_instances_are_launched_once_listed_and_ended(aws, account, tmp_pa
     assert aws.living() == [dear.id]
 
 
+def test_credentials_that_come_late_are_found(account, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delenv("AWS_ACCESS_KEY_ID")
+        early = Account("runyard", account.region)
+        with pytest.raises(AwsError):
+            load_deployment(early)
+    assert load_deployment(early).subnets
+
+
 async def test_only_a_launch_that_ec2_has_decided_is_answered_as_decided(account):
     ec2 = ec2_of(account)
     for status, parsed, kind, reason in [
         (200, errors("Unsupported", "InsufficientInstanceCapacity"), InstancesStarted, Reason.NO_CAPACITY),
+        (200, errors("InvalidFleetConfiguration"), InstancesStarted, Reason.NO_CAPACITY),
         (200, errors("UnfulfillableCapacity", "VcpuLimitExceeded"), InstancesStarted, Reason.CLOUD_QUOTA),
         (
             200,

@@ -7,9 +7,10 @@ from runyard.app.tasks import in_background
 from runyard.aws import mailbox
 from runyard.aws.letters import ORDERS, ORDERS_ITEM, REPORT, Report
 from runyard.aws.mailbox import Mailbox
+from runyard.aws.post import Post
 from runyard.aws.queues import Message
 from runyard.aws.table import Table
-from runyard.core.hosts import Desired, HostReport, Phase, RunnerReport
+from runyard.core.hosts import Cache, Desired, HostReport, Phase, RunnerReport
 from runyard.core.journal import Saved
 from runyard.core.policy import Policy
 from runyard.core.step import restore
@@ -74,6 +75,16 @@ async def test_orders_are_renewed_only_by_the_newest_controller_while_it_works(a
         assert stored() == (10, 1)
         new.is_working = True
         await eventually(lambda: stored() == (10, 2), "the orders that were held back")
+
+
+async def test_a_report_is_sent_in_characters_that_sqs_takes_and_its_caches_pass(account):
+    sent, leader, caches = [], Leader(), (Cache("\ufffe \uffff é", 1),)
+    account.client("sqs").send_message = lambda **message: sent.append(message["MessageBody"])
+    Post(account).send(Report(HostReport(BIG.host_spec(ID), (1, 1), caches=caches), 1.0, 1))
+    assert not {"\ufffe", "\uffff"} & {*sent[0]}
+    async with running(account, leader) as box:
+        box.take(Message(sent[0], "", f"{ROLE}:{ID}", 0, False))
+    assert leader.reports[0].caches == caches
 
 
 async def test_a_report_that_is_stale_unsound_or_from_another_role_is_dropped(account):

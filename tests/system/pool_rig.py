@@ -24,7 +24,7 @@ def deploy(yard, capsys, runner_dir):
         tap.answers["GetServiceQuota"] = lambda *_: {"Quota": {"Value": 1000}}
         patch.setenv("GITHUB_TOKEN", yard.sandbox.token)
         patch.setattr(formation, "POLL_S", 0.01)
-        patch.setattr(archive, "lambda_zip", lambda: b"")
+        patch.setattr(archive, "lambda_zip", lambda sends_alerts: b"")
         patch.setattr(archive, "instance_bundle", lambda arch: hollow_bundle())
         return run_aws(patch, capsys, "deploy", "--yes", "--config", yard.config_file).json
 

@@ -16,7 +16,7 @@ from runyard.app import state_dir
 from runyard.app.errors import CannotStart
 from runyard.app.instance_watch import NOTES_DIR, note_renewal
 from runyard.app.tasks import Interrupts, in_background
-from runyard.aws.account import AWS_ERRORS, Account, AwsError
+from runyard.aws.account import AWS_ERRORS, STACK_ERRORS, Account
 from runyard.aws.letters import READ_ORDERS_EVERY_S, Orders, Report
 from runyard.aws.metadata import Metadata, NoMetadata
 from runyard.aws.post import Post
@@ -144,7 +144,7 @@ def main() -> None:
     start_log(as_json=False)
     try:
         uvloop.run(_serve(arguments.stack, arguments.region))
-    except (AwsError, CannotStart, HostError, NoMetadata) as error:
+    except (*STACK_ERRORS, CannotStart, HostError, NoMetadata) as error:  # systemd starts it again
         raise SystemExit(str(error)) from None
 
 

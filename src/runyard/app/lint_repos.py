@@ -4,12 +4,10 @@ import asyncio
 from dataclasses import dataclass
 
 from runyard.config.settings import Settings
-from runyard.core.calls import ListRepos
-from runyard.core.facts import CallFailed, ReposListed
-from runyard.core.policy import Policy
 from runyard.github.client import GitHub
 from runyard.github.credentials import find_credential
 from runyard.github.errors import GitHubError
+from runyard.github.served import configured_repos
 from runyard.github.workflow_files import read_workflows
 from runyard.insight.state import State
 from runyard.workflows.capacity import Capacity
@@ -50,16 +48,5 @@ async def lint_repo(github: GitHub, repo: str, capacity: Capacity) -> RepoLint:
 async def lint_fleet(settings: Settings, state: State | None, capacity: Capacity) -> list[RepoLint]:
     """Raises `GitHubError` if it cannot tell which repositories there are."""
     async with await connect(settings) as github:
-        repos = await _configured_repos(github, settings.policy) | (served_repos(state) if state else set())
+        repos = await configured_repos(github, settings.policy) | (served_repos(state) if state else set())
         return [await lint_repo(github, repo, capacity) for repo in sorted(repos)]
-
-
-async def _configured_repos(github: GitHub, policy: Policy) -> set[str]:
-    repos = set(policy.repos)
-    for owner in sorted(policy.owners | policy.orgs):
-        match (await github.perform(ListRepos(owner)))[-1]:
-            case ReposListed(private=private, public=public):
-                repos |= private | (public & policy.allow_public)
-            case CallFailed(problem=problem):
-                raise GitHubError(problem.reason, f"{owner}: {problem.detail}")
-    return repos

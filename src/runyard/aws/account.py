@@ -9,7 +9,7 @@ from runyard.aws.names import Names
 try:
     import boto3
     from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 except ModuleNotFoundError:
     raise SystemExit("Pools need boto3. Install runyard with its `aws` extra.") from None
 
@@ -48,8 +48,12 @@ class Account:
         self._making = threading.Lock()  # a session is not thread-safe
 
     def client(self, service: str) -> Client:
+        """Raises one of `AWS_ERRORS`."""
         with self._making:
             if service not in self._clients:
+                # They can be late in a boot, and a client that is made without them never looks again.
+                if self._session.get_credentials() is None:
+                    raise NoCredentialsError
                 self._clients[service] = self._session.client(service, config=_CONFIG)
             return self._clients[service]
 

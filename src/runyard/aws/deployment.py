@@ -18,6 +18,9 @@ class Deployment:
     subnets: dict[str, tuple[str, ...]]  # by pool
     webhook_url: str
     config: str = ""  # the Lambda's, as TOML; it names no file and holds no secret
+    code: str = (
+        ""  # the digest of its zip, since a Lambda at work hands over early only if this record changes
+    )
 
 
 _ADAPTER = TypeAdapter(Deployment)

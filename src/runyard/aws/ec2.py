@@ -36,6 +36,7 @@ _NO_CAPACITY = (
     "InsufficientFreeAddressesInSubnet",
     "SpotMaxPriceTooLow",
     "Unsupported",  # the type is not offered in that zone
+    "InvalidFleetConfiguration",  # the same, as a fleet says it
 )
 _QUOTA = (
     "MaxSpotInstanceCountExceeded",

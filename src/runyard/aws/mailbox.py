@@ -186,7 +186,7 @@ class Mailbox:
 
 
 def _within(report: HostReport, spec: HostSpec) -> HostReport:
-    """An instance offers what its pool does, and has no standing runner."""
+    """An instance offers what its pool does, and has no standing runner. Its caches and outcomes pass."""
     own = report.spec
     spec = replace(spec, min_free_disk_gb=own.min_free_disk_gb, downloads_runner=own.downloads_runner)
     return replace(report, spec=spec, standing=(), admissions=(), results=())

@@ -7,6 +7,9 @@ from runyard.aws.letters import ORDERS, ORDERS_ITEM, REPORT, Orders, Report
 from runyard.aws.table import Table
 from runyard.wire.messages import PROTOCOL, Unreadable
 
+# SQS refuses these, and the name of a job or a test may have one.
+_ESCAPES = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
+
 
 class Post:
     """Each method may raise one of `AWS_ERRORS`."""
@@ -32,4 +35,5 @@ class Post:
     def send(self, report: Report) -> None:
         account = self._account
         queue = f"{self._sqs.meta.endpoint_url}/{account.identity['Account']}/{account.names.reports_queue}"
-        self._sqs.send_message(QueueUrl=queue, MessageBody=REPORT.dump_json(report).decode())
+        body = REPORT.dump_json(report).decode().translate(_ESCAPES)
+        self._sqs.send_message(QueueUrl=queue, MessageBody=body)

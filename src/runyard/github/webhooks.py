@@ -1,6 +1,5 @@
 """Deliveries from GitHub: proof that they are GitHub's, and the facts in them."""
 
-import hmac
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from runyard.core.facts import Fact, JobEvent, RunEvent
 from runyard.github.credentials import read_secret_file
 from runyard.github.payloads import Repository, WorkflowJob, WorkflowRun, flaw
+from runyard.github.signature import signed as signed
 
 FORM = "application/x-www-form-urlencoded"
 
@@ -43,12 +43,6 @@ _DELIVERIES: dict[str, type[_JobDelivery | _RunDelivery]] = {
 def read_secret(path: Path) -> bytes:
     """Raises `CredentialError`, also for an empty secret, with which anyone could sign."""
     return read_secret_file(path, "[github] webhook_secret_file").encode()
-
-
-def signed(secret: bytes, body: bytes, header: str | None) -> bool:
-    """`header` is X-Hub-Signature-256."""
-    expected = "sha256=" + hmac.digest(secret, body, "sha256").hex()
-    return header is not None and header.isascii() and hmac.compare_digest(header, expected)
 
 
 def parse(event: str, body: bytes, content_type: str) -> Fact | None:

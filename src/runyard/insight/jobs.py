@@ -1,8 +1,9 @@
 """One job as `status` and `why` show it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from runyard.core.cause import Cause, Confidence
 from runyard.core.explain import is_waiting, why
@@ -36,6 +37,9 @@ class JobView:
     confidence: Confidence | None = None
     failure: Explanation | None = None  # if it failed through no fault of its own code
     expected_start_at: float | None = None  # a guess from how long jobs have taken; None if there is none
+
+
+Found = TypeVar("Found", Job, JobView)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,18 +90,16 @@ def run_id_in(text: str) -> int | None:
     return job_id_in(text)
 
 
-def find_live(fleet: Fleet, text: str) -> list[Demand]:
+def matching(jobs: Iterable[Found], text: str) -> list[Found]:
     """By a job's or a run's id or address, or by part of `repo workflow name`."""
-    job_id, run_id = job_id_in(text), run_id_in(text)
-    if job_id in fleet.jobs:
-        return [fleet.jobs[job_id]]
-    if job_id is not None or run_id is not None:
-        return [demand for demand in fleet.jobs.values() if demand.job.run_id == run_id]
-    return [
-        demand
-        for demand in fleet.jobs.values()
-        if text.lower() in f"{demand.job.repo} {demand.job.workflow} {demand.job.name}".lower()
-    ]
+    job_id, run_id, jobs = job_id_in(text), run_id_in(text), [*jobs]
+    if job_id is None and run_id is None:
+        return [job for job in jobs if text.lower() in f"{job.repo} {job.workflow} {job.name}".lower()]
+    return [job for job in jobs if job.id == job_id] or [job for job in jobs if job.run_id == run_id]
+
+
+def find_live(fleet: Fleet, text: str) -> list[Demand]:
+    return [fleet.jobs[job.id] for job in matching((demand.job for demand in fleet.jobs.values()), text)]
 
 
 def asked_about(fleet: Fleet, text: str, listed: int) -> tuple[list[JobView], int]:

@@ -165,13 +165,16 @@ class Rig:
         like_aws(monkeypatch, self.tap)
         for module in (formation, builder):
             monkeypatch.setattr(module, "POLL_S", 0.01)
-        monkeypatch.setattr(archive, "lambda_zip", self._package)
+        monkeypatch.setattr(archive, "lambda_zip", lambda sends_alerts: self._package())
         monkeypatch.setattr(archive, "instance_bundle", lambda arch: self._package())
         # Making a session and its clients takes longer than all that a command then does.
         monkeypatch.setattr("boto3.Session", lambda region_name: self)
         self.region_name = REGION
         (folder / "token").write_text(github.token)
         (folder / "setup.sh").write_text("dnf install -y make\n")
+
+    def get_credentials(self):
+        return object()
 
     def client(self, service, config=None):
         return self.account.client(service)

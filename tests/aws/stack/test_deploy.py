@@ -1,7 +1,10 @@
 import base64
 import os
 import tomllib
+from importlib.metadata import version
 
+from runyard.app.alerting_post import Delivery
+from runyard.app.deploy import alert_urls
 from runyard.aws.deployment import load_deployment
 from runyard.aws.names import POOL_TAG, STACK_TAG
 from runyard.aws.table import Table
@@ -36,6 +39,7 @@ def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(ri
     assert [(hook.url, hook.secret) for hook in rig.github.hooks()] == [(URL, secrets["webhook"])]
     assert (deployment.serverless, deployment.webhook_url) == (True, URL)
     assert deployment.instance_role_id.startswith("AROA")
+    assert deployment.version == version("runyard")  # as `doctor` compares it
     assert deployment.subnets["build"]
     assert tomllib.loads(deployment.config).keys() == {"github", "pools", "aws"}
     assert not any(word in deployment.config for word in ("_file", "setup.sh", rig.github.token))
@@ -59,6 +63,7 @@ def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(ri
     assert len(expiring) == 2
     assert expiring < objects.keys()
     assert not any(key in script for key in expiring)
+    assert load_deployment(rig.account) != deployment
     rig.release = "1"
     assert rig.run("deploy", "--yes").code == 0
     assert {key: rig.objects()[key] for key in objects} == objects  # back in use, so no longer expiring
@@ -103,6 +108,25 @@ def test_a_gh_login_is_stored_only_with_consent_and_never_for_a_local_controller
     assert rig.secrets() == {"webhook": secrets["webhook"]}
     assert not load_settings(rig.config).aws.serverless
     assert load_deployment(rig.account).config == ""
+
+
+def test_the_urls_of_alerts_are_checked_and_kept_as_a_secret_and_a_stores_url_stays_here(rig, monkeypatch):
+    async def check(letters):  # Apprise is slow to start, and has tests of its own
+        return [Delivery(each.line, "", "unknown" * ("json:" not in each.url)) for each in letters]
+
+    monkeypatch.setattr(alert_urls, "post", check)
+    store = '[store]\nurl = "postgresql://ci:hush@127.0.0.1:1/ci"'
+    rig.write(f'[pools.build]\n[alerts]\nurls_file = "urls"\nqueue_stuck_s = 5\n{store}')
+    for urls in ("nonsense://hush", "json://127.0.0.1:1/{{hush}}"):
+        (rig.folder / "urls").write_text(urls)
+        refused = rig.run("deploy", "--yes", "--controller", "lambda")
+        assert (refused.code, "hush" in refused.err, changes(rig)) == (1, False, set())
+
+    (rig.folder / "urls").write_bytes(b"\xef\xbb\xbf# ours\r\njson://127.0.0.1:1/hush # the team\r\n")
+    assert rig.run("deploy", "--yes", "--controller", "lambda").code == 0
+    assert rig.secrets()["alerts"] == "#\njson://127.0.0.1:1/hush"
+    config = tomllib.loads(load_deployment(rig.account).config)
+    assert (config["alerts"], config["store"]) == ({"queue_stuck_s": 5}, {})
 
 
 def test_the_webhook_follows_the_config_and_a_refusal_says_what_to_do(rig):
@@ -175,11 +199,14 @@ def test_what_would_stop_launches_is_found_before_anything_changes(rig):
     ec2 = rig.client("ec2")
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     apart = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.0.0/24")["Subnet"]["SubnetId"]
+    zone = ec2.describe_subnets(SubnetIds=[apart])["Subnets"][0]["AvailabilityZone"]
+    twin = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.1.0/24", AvailabilityZone=zone)["Subnet"]["SubnetId"]
     usual = next(each["SubnetId"] for each in ec2.describe_subnets()["Subnets"] if each["DefaultForAz"])
     changes(rig)
     for line, named in (
         ('subnets = ["subnet-0bad"]', "subnet-0bad"),
         (f'subnets = ["{apart}", "{usual}"]', vpc),
+        (f'subnets = ["{apart}", "{twin}"]', zone),
         ('image = "ami-0bad"', "ami-0bad"),
         (f'image = "{rig.amazon_linux()}"\ninstance_types = ["m7g.large"]', "arm64"),
         ('instance_types = ["m0z.large"]', "m0z.large"),

@@ -83,11 +83,11 @@ def test_the_zip_handles_webhooks_and_controls_in_a_bare_python(rig, aws, tmp_pa
     assert rig.run("deploy", "--yes", "--controller", "lambda").code == 0
     rig.github.queue_job("acme/app")
     aws.functions["runyard-controller"] = lambda event: None
-    package = lambda_zip(HERE)
+    package = lambda_zip(sends_alerts=False, platform=HERE)
     with zipfile.ZipFile(io.BytesIO(package)) as packed:
         packed.extractall(tmp_path / "task")
         assert {each.date_time[0] for each in packed.infolist()} == {1980}
-        assert not any(name.startswith(("fastapi/", "uvicorn/", "moto/")) for name in packed.namelist())
+        assert not any(name.startswith(("fastapi/", "apprise/", "moto/")) for name in packed.namelist())
         assert not any(name.endswith((".pyc", "direct_url.json")) for name in packed.namelist())
     resources = rig.run("template").json["Resources"]
     webhook, controller = (resources[f"{each}Function"]["Properties"] for each in ("Webhook", "Controller"))

@@ -123,6 +123,7 @@ def test_the_roles_of_a_stack_with_a_lambda(rig, aws, monkeypatch):
 
     policy = stack.check("ControllerRole", stack.asks(control), LOGGING)
     assert_keeps_to_its_stack(policy)
+    assert policy.denied([secret("alerts")]) == []
     stream = arn("logs", "log-group:/aws/lambda/runyard-controller:log-stream:1")
     assert policy.denied([Ask(action, stream) for action in LOGGING]) == []
 

@@ -10,7 +10,6 @@ from runyard.aws.letters import EVENT, Reclaim
 from runyard.aws.stack.template import template
 from runyard.config.errors import ConfigError
 from runyard.config.load import load_settings
-from runyard.config.settings import AwsSettings
 
 POOLS = """
 [pools.build]
@@ -124,11 +123,6 @@ def test_a_setup_script_that_could_not_run_is_refused(made, script):
     with pytest.raises(ConfigError) as refused:
         made(script=script)
     assert [key for key, _ in refused.value.errors] == ["pools.build.setup_script"]
-
-
-def test_a_name_too_short_for_the_table_is_refused():
-    with pytest.raises(ConfigError, match=r"aws\.stack"):
-        template(AwsSettings("ci"))
 
 
 def test_the_template_prints_without_boto3_and_so_without_credentials(made, tmp_path):

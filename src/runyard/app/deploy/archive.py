@@ -18,6 +18,7 @@ from runyard.aws.account import AwsError
 from runyard.aws.stack.template import HANDLERS, LAMBDA_PYTHON
 
 LAMBDA = Platform(LAMBDA_PYTHON, "x86_64")
+ALERT_SENDER = "runyard.app.alerting_child"  # run as a process, so no import leads to it
 INSTANCE_PYTHON = "3.11"
 INSTANCE_MODULES = ("runyard.app.instance", "runyard.app.instance_watch")
 MOST_ZIPPED_MB, MOST_UNZIPPED_MB = 50, 250  # Lambda's limits
@@ -25,9 +26,9 @@ _MACHINES = {"x64": "x86_64", "arm64": "aarch64"}
 COMPRESSION_LEVEL = 3
 
 
-def lambda_zip(platform: Platform = LAMBDA) -> bytes:
+def lambda_zip(sends_alerts: bool, platform: Platform = LAMBDA) -> bytes:
     """runyard, and only the libraries that the handlers import."""
-    reach = reach_of([HANDLERS])
+    reach = reach_of([HANDLERS, *([ALERT_SENDER] if sends_alerts else [])])
     files: dict[str, bytes] = {}
     for library in (_runyard(), *libraries(providers(reach.libraries), platform)):
         files |= _trimmed(library, reach).files

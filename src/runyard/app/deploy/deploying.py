@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 
 from runyard.app.deploy import archive
+from runyard.app.deploy.alert_urls import checked_urls
 from runyard.app.deploy.dialogue import Dialogue, Tell
 from runyard.app.deploy.lambda_config import lambda_config
 from runyard.app.deploy.login import checked_secret, stack_credential
@@ -21,7 +22,7 @@ from runyard.aws.stack.images import bootable, delete_old_bakes
 from runyard.aws.stack.instances import live_instances
 from runyard.aws.stack.limits import Caution, ensure_spot_role, quota_cautions
 from runyard.aws.stack.network import Network, find_network
-from runyard.aws.stack.secrets import GITHUB, WEBHOOK, read_secret, set_secret
+from runyard.aws.stack.secrets import ALERTS, GITHUB, WEBHOOK, read_secret, set_secret
 from runyard.aws.stack.template import LAMBDA_DIGEST, bundle_digest, logical_id, template
 from runyard.aws.stack.uploads import Upload
 from runyard.config.editing import editing
@@ -58,13 +59,14 @@ def deploy(settings: Settings, serverless: bool, ask_first: bool, dialogue: Dial
     account, kind = Account(aws.stack, aws.region), "lambda" if serverless else "local"
     plan = _plan(account, aws, kind)
     config = lambda_config(settings) if serverless else ""
+    alert_urls = checked_urls(settings.alerts) if serverless else None
     github_secret = _github_secret(account, settings, plan, dialogue) if serverless else None
     _show(account, aws, kind, plan, tell)
     if ask_first:
         dialogue.require("Deploy?", "Answer y, or pass --yes.")
 
     tell("- Packaging runyard")
-    _package(aws, plan)
+    _package(aws, plan, sends_alerts=bool(alert_urls))
     _refuse_to_strand(account, aws, kind)  # again, as the question may have waited for long
     plan.cautions.extend(ensure_spot_role(account, aws.pools))
     tell(f"- Uploading to {account.bucket}")
@@ -77,6 +79,7 @@ def deploy(settings: Settings, serverless: bool, ask_first: bool, dialogue: Dial
         set_secret(account, GITHUB, github_secret)
     tell("- Waiting for CloudFormation, which can take a few minutes")
     stack = apply_stack(account, bucket.url_of(plan.uploads[0]), plan.parameters)
+    set_secret(account, ALERTS, alert_urls)  # now that the Lambda's package can send to them
     save_deployment(account, _deployment(stack, plan, serverless, config))
     if settings.file and serverless != settings.aws.serverless:
         with editing(settings.file) as draft:
@@ -138,8 +141,8 @@ def _github_secret(account: Account, settings: Settings, plan: _Plan, dialogue: 
 
 
 def _show(account: Account, aws: AwsSettings, kind: str, plan: _Plan, tell: Tell) -> None:
-    tell(f"The stack {aws.stack}, in {account.region} of account {account.identity['Account']}")
-    stack = find_stack(account)
+    stack, place = find_stack(account), f"{account.region} of account {account.identity['Account']}"
+    tell(f"{'Changing the' if stack else 'A new'} stack {aws.stack}, in {place}")
     before = stack.outputs.get("Controller", kind) if stack else kind
     tell(f"Controller: {kind}" + ("" if before == kind else f", in place of {before}"))
     if aws.serverless:
@@ -150,8 +153,8 @@ def _show(account: Account, aws: AwsSettings, kind: str, plan: _Plan, tell: Tell
     tell("\n".join((*caveats(aws), "", *(f"! {each.says} [{each.code}]" for each in plan.cautions))))
 
 
-def _package(aws: AwsSettings, plan: _Plan) -> None:
-    packages = {LAMBDA_DIGEST: Upload.of(uploads.LAMBDA_ZIP, archive.lambda_zip())}
+def _package(aws: AwsSettings, plan: _Plan, sends_alerts: bool) -> None:
+    packages = {LAMBDA_DIGEST: Upload.of(uploads.LAMBDA_ZIP, archive.lambda_zip(sends_alerts))}
     for arch in {pool.spec.arch for pool in aws.pools}:
         packages[bundle_digest(arch)] = Upload.of(uploads.BUNDLE, archive.instance_bundle(arch))
     plan.uploads.extend(packages.values())
@@ -161,10 +164,10 @@ def _package(aws: AwsSettings, plan: _Plan) -> None:
 def _deployment(stack: Stack, plan: _Plan, serverless: bool, config: str) -> Deployment:
     return Deployment(
         serverless,
-        # With the code's digest, since a Lambda at work hands over early only if this record changes.
-        f"{metadata.version('runyard')}+{plan.parameters[LAMBDA_DIGEST][:12]}",
+        metadata.version("runyard"),
         stack.outputs["InstanceRoleId"],
         {name: network.subnets for name, network in plan.networks.items()},
         stack.outputs["WebhookUrl"],
         config,
+        plan.parameters[LAMBDA_DIGEST],
     )

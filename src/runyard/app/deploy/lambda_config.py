@@ -5,7 +5,7 @@ import tomlkit
 from runyard.config.locate import read_document
 from runyard.config.settings import Settings
 
-_KEPT = ("github", "rules", "pools", "aws", "reruns", "costs", "store", "tiers", "autoscale")
+_KEPT = ("github", "rules", "pools", "aws", "reruns", "costs", "store", "alerts", "tiers", "autoscale")
 
 
 def lambda_config(settings: Settings) -> str:
@@ -15,6 +15,8 @@ def lambda_config(settings: Settings) -> str:
         (github, "token_file"),
         (github, "webhook_secret_file"),
         (github.get("app", {}), "private_key_file"),
+        (document.get("alerts", {}), "urls_file"),
+        (document.get("store", {}), "url"),  # which may hold a password
         *((pool, "setup_script") for pool in document["pools"].values()),
     ):
         table.pop(key, None)

@@ -2,16 +2,14 @@
 
 import os
 from contextlib import aclosing, suppress
-from typing import TypeVar
 
 from runyard.aws.account import Account, AwsError
 from runyard.aws.stack.limits import Caution
 from runyard.aws.stack.secrets import GITHUB, read_secret
 from runyard.config.settings import GitHubSettings, Settings
-from runyard.core.calls import ListPackages, ListRepos, Read
-from runyard.core.facts import CallFailed, PackagesListed, ReposListed
+from runyard.core.calls import ListPackages
+from runyard.core.facts import PackagesListed
 from runyard.core.hosts import RunnerPackage
-from runyard.core.policy import Policy
 from runyard.core.reasons import Reason
 from runyard.github.client import TIMEOUT_S, GitHub
 from runyard.github.connection import Connection
@@ -24,8 +22,7 @@ from runyard.github.credentials import (
 )
 from runyard.github.errors import GitHubError
 from runyard.github.preflight import preflight
-
-Listed = TypeVar("Listed")
+from runyard.github.served import repos_of
 
 
 def stack_credential(account: Account, settings: GitHubSettings) -> tuple[Credential, bool]:
@@ -52,25 +49,12 @@ async def checked_secret(settings: Settings, credential: Credential) -> tuple[st
         return await credential.token(connection, ""), cautions
 
 
-async def served_repos(github: GitHub, owner: str, policy: Policy) -> frozenset[str]:
-    listed = await _read(github, ListRepos(owner), ReposListed)
-    return listed.private | (listed.public & policy.allow_public)
-
-
 async def runner_packages(account: Account, settings: Settings) -> tuple[RunnerPackage, ...]:
     policy = settings.policy
     async with GitHub(settings.github.url, stack_credential(account, settings.github)[0]) as github:
         scopes = sorted({*policy.orgs, *map(policy.scope_of, policy.repos)})
         for owner in sorted(policy.owners):
-            scopes = scopes or sorted(await served_repos(github, owner, policy))
+            scopes = scopes or sorted(await repos_of(github, owner, policy))
         if not scopes:
             raise GitHubError(Reason.NOT_FOUND, "there is no repository to ask through; set github.repos")
-        return (await _read(github, ListPackages(scopes[0]), PackagesListed)).packages
-
-
-async def _read(github: GitHub, call: Read, kind: type[Listed]) -> Listed:
-    answer = (await github.perform(call))[-1]
-    if isinstance(answer, CallFailed):
-        raise GitHubError(answer.problem.reason, answer.problem.detail)
-    assert isinstance(answer, kind)
-    return answer
+        return (await github.answer(ListPackages(scopes[0]), PackagesListed)).packages

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, field
 
-from runyard.app.deploy.login import served_repos, stack_credential
+from runyard.app.deploy.login import stack_credential
 from runyard.aws.account import AWS_ERRORS, Account, code_of
 from runyard.aws.stack.limits import Caution
 from runyard.aws.stack.secrets import WEBHOOK
@@ -15,6 +15,7 @@ from runyard.core.reasons import Reason
 from runyard.github.client import GitHub
 from runyard.github.errors import GitHubError
 from runyard.github.hooks import ensure_app_webhook, ensure_webhook, remove_app_webhook, remove_webhook
+from runyard.github.served import repos_of
 
 _KEY = ("stack", "webhooks")  # the scopes that have it, which the config may have dropped since
 _APP = "the App"
@@ -90,7 +91,7 @@ class _Webhooks:
 
     async def _discover(self, owner: str, policy: Policy) -> frozenset[str]:
         try:
-            repos = await served_repos(self.github, owner, policy)
+            repos = await repos_of(self.github, owner, policy)
         except GitHubError as error:
             self._refused[f"{owner}/*"] = error
             return frozenset()

@@ -17,13 +17,11 @@ from runyard.app.doctor.visit import Visit
 from runyard.app.service.checks import USUAL_TOOLS
 from runyard.aws.threads import aside
 from runyard.config import state_files
-from runyard.core.calls import ListRepos
-from runyard.core.facts import ReposListed
 from runyard.core.jobs import owner_of
-from runyard.core.policy import Policy
 from runyard.core.reasons import Problem
 from runyard.github.client import GitHub
 from runyard.github.errors import GitHubError
+from runyard.github.served import configured_repos
 from runyard.github.workflow_files import read_workflows
 from runyard.host.account import account_of
 from runyard.host.standing.files import read_marker
@@ -65,7 +63,8 @@ async def for_workflows(visit: Visit, github: GitHub | None) -> AsyncIterator[Fi
         says = f"The workflows cannot be read from here, so only {some(USUAL_TOOLS)} were looked for"
         yield Finding(Level.UNKNOWN, "workflows-unread", says, "Run this with a working GitHub credential")
         return
-    repos, unread = await _repos(github, visit.policy), defaultdict[Problem, list[str]](list)
+    repos = sorted(await configured_repos(github, visit.policy))
+    unread = defaultdict[Problem, list[str]](list)
     workflows = await _read(github, repos[:MOST_REPOS], unread)
     for problem, names in unread.items():
         yield explained(Level.UNKNOWN, f"The workflows of {some(names)}", explain_problem(problem))
@@ -74,13 +73,6 @@ async def for_workflows(visit: Visit, github: GitHub | None) -> AsyncIterator[Fi
         yield Finding(Level.UNKNOWN, "workflows-unread", says, "Run this with a config that names the others")
     for finding in await aside(_compare, visit, workflows):
         yield finding
-
-
-async def _repos(github: GitHub, policy: Policy) -> list[str]:
-    listings = [await github.answer(ListRepos(owner), ReposListed) for owner in policy.owners | policy.orgs]
-    return sorted(
-        policy.repos.union(*(each.private | (each.public & policy.allow_public) for each in listings))
-    )
 
 
 async def _read(

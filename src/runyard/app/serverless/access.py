@@ -10,6 +10,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from runyard.app import state_dir
+from runyard.app.alerting_sql import SqlAlertBook
 from runyard.app.errors import CannotStart
 from runyard.app.serverless import published
 from runyard.aws.account import AWS_ERRORS, Account, AwsError
@@ -27,7 +28,8 @@ from runyard.core.reasons import Reason
 from runyard.core.step import restore
 from runyard.core.verdict import Health
 from runyard.host.layout import make_folder
-from runyard.insight.jobs import JobView, job_id_in, run_id_in
+from runyard.insight.alerts import Stage
+from runyard.insight.jobs import JobView, matching
 from runyard.insight.state import MOST_WAITING_LISTED, ProblemView, State, VerdictView, fleet_state
 from runyard.insight.wording import HEADLINES, Explanation, explain
 from runyard.store.database import FILE_NAME, Database, StoreError
@@ -65,7 +67,7 @@ class StackAccess:
 
     async def live_jobs(self, text: str) -> tuple[list[JobView], int]:
         snapshot = await self._newest()
-        found = _matching(snapshot.jobs, text) if text else snapshot.state.waiting
+        found = matching(snapshot.jobs, text) if text else snapshot.state.waiting
         total = len(found) if text else snapshot.state.waiting_total
         if self._trouble is not None:
             if not text and not found:  # "No job is waiting" would be a guess
@@ -131,8 +133,17 @@ class StackAccess:
             for name, entries in _gathered(published.history_after(self._table, file.read_text())):
                 self.history.append(entries)
                 file.write_text(name)
+            self._copy_alerts()
             while self.history.prune(time.time(), self.settings.keep_history_days):
                 pass
+
+    def _copy_alerts(self) -> None:
+        book = SqlAlertBook(self.database)
+        theirs, current = published.read_alerts(self._table), book.current()
+        ours, ids = {*current, *book.closed(len(theirs))}, {alert.id for alert in theirs}
+        gone = [replace(alert, stage=Stage.DROPPED) for alert in current if alert.id not in ids]
+        if changed := [*gone, *(alert for alert in theirs if alert not in ours)]:
+            book.save(changed)
 
 
 @asynccontextmanager
@@ -171,13 +182,6 @@ def _gathered(batches: Iterator[tuple[str, list[Entry]]]) -> Iterator[tuple[str,
             gathered = []
     if gathered:
         yield name, gathered
-
-
-def _matching(jobs: list[JobView], text: str) -> list[JobView]:
-    job_id, run_id = job_id_in(text), run_id_in(text)
-    if job_id is None and run_id is None:
-        return [job for job in jobs if text.lower() in f"{job.repo} {job.workflow} {job.name}".lower()]
-    return [job for job in jobs if job.id == job_id] or [job for job in jobs if job.run_id == run_id]
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A delivery from GitHub at the stack's URL: proved, sifted, stored, and only then acknowledged."""
 
 import base64
-import hmac
 import json
 import time
 import tomllib
@@ -18,6 +17,7 @@ from runyard.aws.queues import Queue
 from runyard.aws.stack.secrets import WEBHOOK, read_secret
 from runyard.aws.table import Table
 from runyard.config.pool_tables import PoolTable, pool_spec
+from runyard.github.signature import signed
 
 KNOWN_FOR_S = 60.0  # so that strangers who knock cost no call to AWS
 MOST_BYTES = 256 * 1024  # of a queue's message; a job's or a run's event is some tens of kB
@@ -51,9 +51,8 @@ class Doorbell:
     def _answer(self, request: Mapping[str, Any]) -> Answer:
         headers, text = request.get("headers") or {}, request.get("body") or ""
         body = base64.b64decode(text) if request.get("isBase64Encoded") else text.encode(errors="replace")
-        known, signature = self._know(), headers.get("x-hub-signature-256", "").encode(errors="replace")
-        expected = b"sha256=" + hmac.digest(known.secret, body, "sha256").hex().encode()
-        if not (known.secret and hmac.compare_digest(signature, expected)):
+        known = self._know()
+        if not (known.secret and signed(known.secret, body, headers.get("x-hub-signature-256"))):
             return (
                 HTTPStatus.UNAUTHORIZED,
                 "The signature is missing, or was not made with the stack's secret.",

@@ -16,9 +16,10 @@ from runyard.aws.account import AWS_ERRORS
 from runyard.aws.letters import Request
 from runyard.aws.table import Table
 from runyard.core.commands import DrainHost, PoolCommand, Reply, ResumeHost
-from runyard.core.history import Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
+from runyard.core.history import Decision, Entry, InstanceRecord, JobRecord, OutcomesRecord, RunnerEvent
 from runyard.core.jobs import JobKey
 from runyard.core.journal import Unwritable
+from runyard.insight.alerts import Alert
 from runyard.insight.jobs import JobView
 from runyard.insight.state import State
 
@@ -39,11 +40,13 @@ class Snapshot:
 
 
 _SNAPSHOT_KEY, _DURATIONS_KEY = ("stack", "snapshot"), ("stack", "durations")
-_SNAPSHOT, _REPLY = TypeAdapter(Snapshot), TypeAdapter(Reply)
+_ALERTS_KEY = ("stack", "alerts")
+_SNAPSHOT, _REPLY, _ALERTS = TypeAdapter(Snapshot), TypeAdapter(Reply), TypeAdapter(list[Alert])
 _DURATIONS = TypeAdapter(list[tuple[JobKey, float]])
 _COMMANDS: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Relayed)}
 _ENTRIES: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind) for kind in (JobRecord, Decision, RunnerEvent, InstanceRecord)
+    kind.__name__: TypeAdapter(kind)
+    for kind in (JobRecord, Decision, RunnerEvent, InstanceRecord, OutcomesRecord)
 }
 
 
@@ -81,15 +84,23 @@ def read_durations(table: Table) -> dict[JobKey, float]:
     return {} if body is None else dict(_DURATIONS.validate_json(_unpack(body)))
 
 
+def write_alerts(table: Table, alerts: list[Alert]) -> None:
+    table.put(*_ALERTS_KEY, _pack(_ALERTS.dump_json(alerts)))
+
+
+def read_alerts(table: Table) -> list[Alert]:
+    body = table.get(*_ALERTS_KEY)
+    return [] if body is None else _ALERTS.validate_json(_unpack(body))
+
+
 class TableHistory:
     """Batches of entries, named so that they sort in the order of their writing."""
 
     def __init__(self, table: Table, keep_days: int) -> None:
         self._table = table
         self._keep_s = keep_days * 86_400
-        self._unconfirmed: str | None = (
-            None  # a write that failed may have been made, so its repeat replaces it
-        )
+        # A write that failed may have been made, so its repeat replaces it.
+        self._unconfirmed: str | None = None
 
     def append(self, entries: Sequence[Entry]) -> None:
         kept = [entry for entry in entries if type(entry).__name__ in _ENTRIES]

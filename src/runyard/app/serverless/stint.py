@@ -12,6 +12,7 @@ import structlog
 
 from runyard.app.pools_post import Post
 from runyard.app.serverless import published, rest
+from runyard.app.serverless.lookout import Lookout
 from runyard.app.serverless.roster import (
     RELIEVED_WITHIN_S,
     SCHEDULE_EVERY_S,
@@ -53,6 +54,7 @@ LOOK_FOR_DEPLOY_EVERY_S = 30.0
 ASK_FOR_S = 45.0  # with no work in sight; a spent quota must not keep it running
 FINISH_LAUNCHES_S = 3.0
 STOP_WITHIN_S = 8.0
+LAST_LOOK_AT_LEAST_S = 3.0
 LATE_S = 3 * SCHEDULE_EVERY_S  # a crash costs a lease and a turn of the schedule
 
 Watcher = Callable[[State], Awaitable[None]]
@@ -78,7 +80,7 @@ class Stint:
         self._told_to_stop: Ending | None = None
         self._requests: dict[str, asyncio.Task[None]] = {}
         self._writer = ThreadPoolExecutor(1, "store")
-        self._aftermath = Aftermath(account)
+        self._aftermath, self._lookout = Aftermath(account), Lookout(account, settings)
         history = published.TableHistory(self._table, settings.keep_history_days)
         self._archive = Archive(history, self._writer, settings.keep_history_days)
         cloud = Ec2(account, deployment, settings.aws.pools)
@@ -89,7 +91,7 @@ class Stint:
         self._watching = asyncio.Lock()
         self._stale_after_s = LATE_S
         # Each is given the fleet's state every few seconds, and as the stint ends.
-        self._watchers: list[Watcher] = [self._publish]
+        self._watchers: list[Watcher] = [self._publish, self._lookout.watch]
 
     async def serve(self) -> Ending:
         with self._writer:
@@ -105,6 +107,7 @@ class Stint:
                 ending = Ending.OUT_OF_TIME
             finally:
                 self._aftermath.give_up()
+                self._lookout.give_up()
                 for task in self._requests.values():
                     task.cancel()
             await self._archive.flush()
@@ -138,7 +141,8 @@ class Stint:
         return Ending.RESTED if tidy and not asking and not rest.has_work(fleet) else None
 
     def _owes_nothing(self) -> bool:
-        return self._aftermath.is_done and all(task.done() for task in self._requests.values())
+        has_replied = all(task.done() for task in self._requests.values())
+        return has_replied and self._aftermath.is_done and self._lookout.is_done
 
     async def _finish_what_is_begun(self) -> None:
         give_up_at = time.time() + FINISH_LAUNCHES_S
@@ -151,7 +155,9 @@ class Stint:
         fleet = self._controller.fleet
         rest_s = SWEEP_EVERY_S if ending is Ending.RESTED and not rest.has_loose_ends(fleet) else 0
         self._stale_after_s += rest_s
-        await self._watch()
+        # Only a rest leaves no instance or successor waiting for this.
+        spare_s = self._ends_at - time.time() if ending is Ending.RESTED else 0
+        await self._lookout.look_last(await self._watch(), max(spare_s, LAST_LOOK_AT_LEAST_S))
         due_at = time.time() + rest_s - SCHEDULE_EVERY_S / 2  # so that the nearest turn takes it
         write_roster(self._table, replace(self._roster, due_at=due_at, awaits_run=bool(fleet.losses)))
         with suppress(LeaseLost):  # on the writer's thread, after any renewal that is on its way
@@ -183,7 +189,7 @@ class Stint:
             if rest.has_work(self._controller.fleet):
                 await asyncio.shield(self._watch())  # else its write could land after the last one
 
-    async def _watch(self) -> None:
+    async def _watch(self) -> State:
         controller = self._controller
         async with self._watching:
             state = fleet_state(controller.fleet, controller.clock.now(), controller.store_problem)
@@ -192,6 +198,7 @@ class Stint:
                     await watcher(state)
                 except Exception:  # the fleet matters more than word of it
                     log.exception("a watcher failed")
+        return state
 
     async def _publish(self, state: State) -> None:
         fleet = self._controller.fleet
@@ -204,6 +211,7 @@ class Stint:
     def _tell(self, entry: Entry) -> None:
         announce(entry)
         self._aftermath.note(entry)
+        self._lookout.note(entry)
 
     def _take_request(self, request: Request) -> None:
         if request.id not in self._requests and time.time() < request.expires_at:

@@ -83,7 +83,7 @@ def make_image(account: Account, pool: PoolSettings, instance_id: str, base_id: 
 
 
 def _launch(account: Account, pool: PoolSettings, base: Image, subnets: tuple[str, ...], script: str) -> str:
-    """Not from the launch template, whose tags would make it one of the fleet."""
+    """Not from the launch template, whose user-data and image are those of the fleet."""
     ec2, names = account.client("ec2"), account.names
     template = ec2.describe_launch_template_versions(
         LaunchTemplateName=names.launch_template(pool.spec.name), Versions=["$Latest"]

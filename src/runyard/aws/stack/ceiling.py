@@ -46,7 +46,7 @@ def caveats(aws: AwsSettings) -> Iterator[str]:
         "general-purpose type: set it for other types. Spot costs less."
     )
     yield from map(_budget, aws.pools)
-    yield "Not counted: data transfer, NAT gateways, baked images, logs, and the requests that jobs cause."
+    yield "Not counted: data transfer, NAT gateways, baked images, logs, and requests by jobs or strangers."
 
 
 def _budget(pool: PoolSettings) -> str:

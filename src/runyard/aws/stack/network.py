@@ -25,4 +25,12 @@ def find_network(account: Account, pool: PoolSettings) -> Network:
     vpcs = sorted({subnet["VpcId"] for subnet in found})
     if len(vpcs) > 1:
         raise AwsError(f"{key} are in {' and '.join(vpcs)}. Keep those of one VPC.")
+    by_zone: dict[str, str] = {}
+    for subnet in found:
+        zone, own = subnet["AvailabilityZone"], subnet["SubnetId"]
+        if (first := by_zone.setdefault(zone, own)) != own:
+            raise AwsError(
+                f"{first} and {own} are both in {zone}, for which EC2 would refuse every launch. "
+                f"Keep one for each zone in {key}."
+            )
     return Network(vpcs[0], tuple(ids), any(subnet["MapPublicIpOnLaunch"] for subnet in found))

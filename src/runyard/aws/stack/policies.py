@@ -53,7 +53,7 @@ def controller_policy(names: Names) -> Json:
     return document(
         *_driving(names),
         _logging("ControllerLogs"),
-        allow("ssm:GetParameter", _secret(names, "github")),
+        allow("ssm:GetParameter", _secret(names, "github"), _secret(names, "alerts")),
         allow("dynamodb:UpdateItem dynamodb:ConditionCheckItem dynamodb:Query", arn_of("Table")),
     )
 

@@ -5,7 +5,6 @@ from runyard.aws.stack import policies, uploads
 from runyard.aws.stack.policies import AMAZON_LINUX, BUCKET_PARTS, Json, allow, arn_of, document
 from runyard.aws.stack.tags import as_tags
 from runyard.aws.user_data import Boot, user_data
-from runyard.config.errors import ConfigError
 from runyard.config.settings import AwsSettings, PoolSettings
 
 HANDLERS = "runyard.app.serverless.handlers"
@@ -17,9 +16,7 @@ _AMAZON_ROOT = "/dev/xvda"
 
 
 def template(aws: AwsSettings) -> Json:
-    """Raises `ConfigError` for what no stack can be made of."""
-    if len(aws.stack) < 3:
-        raise ConfigError(None, [("aws.stack", "must have at least 3 characters, since it names a table")])
+    """Raises `ConfigError` for a setup script that could not run."""
     names = Names(aws.stack)
     resources = _mail(names) | _instance_role(names) | _webhook(names, aws.serverless)
     resources |= _controller(names) if aws.serverless else _local_controller(names)
@@ -235,15 +232,18 @@ def _pool(names: Names, pool: PoolSettings) -> Json:
         script.stored if script else None,
         deadline_s=pool.spec.boot_deadline_s,
     )
-    tags = as_tags({STACK_TAG: names.stack, POOL_TAG: name, "Name": names.launch_template(name)})
+    named = as_tags({"Name": names.launch_template(name)})
+    tags = as_tags({STACK_TAG: names.stack, POOL_TAG: name}) + named
     data = {
         **instance_terms(pool, {"Ref": logical_id(pool, "RootDevice")} if pool.image else _AMAZON_ROOT),
         "ImageId": pool.image or f"resolve:ssm:{amazon_linux(pool)}",
         "IamInstanceProfile": {"Arn": arn_of("InstanceProfile")},
         "SecurityGroupIds": [{"Fn::GetAtt": [group, "GroupId"]}],
         "UserData": {"Fn::Base64": {"Fn::Sub": user_data(boot)}},
+        # A launch brings the other tags of the first two, and EC2 does not say what it makes of a repeat.
         "TagSpecifications": [
-            {"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume", "network-interface")
+            {"ResourceType": kind, "Tags": own}
+            for kind, own in (("instance", named), ("volume", named), ("network-interface", tags))
         ],
     }
     return {
