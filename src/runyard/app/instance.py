@@ -35,6 +35,7 @@ T = TypeVar("T")
 READ_NOTICE_EVERY_S = 5.0
 RETRY_AFTER_S = 1.0
 _MAY_PASS: tuple[type[Exception], ...] = (*AWS_ERRORS, NoMetadata, Unreadable)
+_FATAL: tuple[type[Exception], ...] = (*STACK_ERRORS, CannotStart, HostError, NoMetadata)
 
 
 class RentedHost:
@@ -144,7 +145,7 @@ def main() -> None:
     start_log(as_json=False)
     try:
         uvloop.run(_serve(arguments.stack, arguments.region))
-    except (*STACK_ERRORS, CannotStart, HostError, NoMetadata) as error:  # systemd starts it again
+    except _FATAL as error:  # systemd starts it again
         raise SystemExit(str(error)) from None
 
 
