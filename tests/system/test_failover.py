@@ -26,13 +26,19 @@ def test_a_burst_outlives_a_killed_leader_a_frozen_one_and_the_database(tmp_path
         for name, slots in SLOTS.items():
             fleet.machine(name, host={"slots": slots, "labels": [name]})
         fleet.join(*SLOTS)
-        second = fleet.add().start()  # after the invites, so the agents must learn of it
+        # After the invites, so the agents must learn of it.
+        second = fleet.add(host={"in_process": True, "slots": 1, "labels": ["own"]}).start()
         assert (role(first), role(second), second.token) == ("leader", "follower", first.token)
         fleet.yard = second
         assert fleet.host("one")["link"] == "connected"
+        login = first.request("GET", first.api("/api/logins/link", "POST").json()["path"])
+        cookie = {"cookie": login.headers["set-cookie"].partition(";")[0]}
+        assert "two" in second.request("GET", "/hosts", headers=cookie).raise_for_status().text
         assert second.api("/api/hosts/drain", "POST", json={"name": "two"}).json()["ok"]
         assert fleet.host("two")["blocked"]
         second.api("/api/hosts/resume", "POST", json={"name": "two"}).raise_for_status()
+        assert github.finished(github.queue_job("acme/app", labels=("own",))).conclusion == "success"
+        assert fleet.host("yard")["link"] == "local"
         held, jobs = HeldJob(second).running(), []
         assert second.api(f"/api/why?job={held.job.id}").json()["jobs"][0]["status"] == "running"
 
@@ -69,7 +75,7 @@ def test_a_burst_outlives_a_killed_leader_a_frozen_one_and_the_database(tmp_path
         assert held.release() == "success"
 
         assert {(job.conclusion, job.requeued, job.killed_by) for job in ended} == {("success", 0, None)}
-        assert most_at_once([*ended, github.job(held.job.id)]) <= sum(SLOTS.values())
+        assert most_at_once([*ended, github.job(held.job.id)]) <= sum(SLOTS.values()) + 1
         for name, slots in SLOTS.items():
             assert most_at_once([job for job in ended if name in job.labels]) <= slots
 

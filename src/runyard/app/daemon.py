@@ -16,6 +16,7 @@ from runyard.app.errors import CannotStart
 from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
 from runyard.app.outlook import Outlook
+from runyard.app.own_hosts import OwnHosts
 from runyard.app.peers import SHARED_LEASE_S, Peers, api_token
 from runyard.app.relay import Relay
 from runyard.app.sockets import listen_on, local_url
@@ -164,11 +165,12 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
     holder, lease_s = (among.own.holder, SHARED_LEASE_S) if among else (LONE_HOLDER, LEASE_S)
     controller = Controller(settings.policy, journal, holder, writer, github, archive, tell, pools, lease_s)
     relay = Relay(controller, Questions(database))
+    own_hosts = OwnHosts(controller, relay)
     daemon = Daemon(
         settings,
         controller,
-        stack.enter_context(closing(Hosts(settings, controller, database, clerk, relay))),
-        _own_machine(settings, controller) if settings.host.in_process else None,
+        stack.enter_context(closing(Hosts(settings, controller, database, clerk, relay, own_hosts.links))),
+        _own_machine(settings, controller, own_hosts) if settings.host.in_process else None,
         archive,
         database,
         history,
@@ -182,12 +184,12 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         Webhooks(secret, controller, Deliveries(database)),
         among,
     )
-    await _set_going(daemon, relay, stack)
+    await _set_going(daemon, relay, own_hosts, stack)
     stack.enter_context(state_dir.published(folder / state_files.ADDRESS, daemon.url))
     return daemon
 
 
-async def _set_going(daemon: Daemon, relay: Relay, stack: AsyncExitStack) -> None:
+async def _set_going(daemon: Daemon, relay: Relay, own_hosts: OwnHosts, stack: AsyncExitStack) -> None:
     controller, hosts, machine = daemon.controller, daemon.hosts, daemon.machine
     stack.push_async_callback(daemon.archive.flush)
     if daemon.peers:
@@ -195,14 +197,18 @@ async def _set_going(daemon: Daemon, relay: Relay, stack: AsyncExitStack) -> Non
         stack.callback(daemon.peers.leave)
         stack.push_async_callback(controller.resign)
     work = [controller.run(), hosts.run(), _fall_silent_unless_working(controller, hosts, machine)]
-    work += [machine.run()] if machine else []
+    work += [machine.run(), own_hosts.work_for_leader(machine.agent)] if machine else []
     work += [daemon.peers.run(hosts.tell_agents)] if daemon.peers else []
-    work += [daemon.archive.write(), daemon.webhooks.store(), _do_duties_while_leading(daemon, relay)]
+    work += [
+        daemon.archive.write(),
+        daemon.webhooks.store(),
+        _do_duties_while_leading(daemon, relay, own_hosts),
+    ]
     await stack.enter_async_context(in_background(*work))
     await controller.until(lambda _: controller.leading.is_set() or controller.following.is_set())
 
 
-async def _do_duties_while_leading(daemon: Daemon, relay: Relay) -> None:
+async def _do_duties_while_leading(daemon: Daemon, relay: Relay, own_hosts: OwnHosts) -> None:
     controller, shared = daemon.controller, daemon.peers is not None
     while True:
         await controller.leading.wait()
@@ -211,7 +217,7 @@ async def _do_duties_while_leading(daemon: Daemon, relay: Relay) -> None:
         duties: list[Coroutine[Any, Any, None]] = [daemon.hosts.keep_roll(), daemon.webhooks.take_up(shared)]
         duties += [daemon.archive.prune(), _recall(controller, daemon.history), *watchers(daemon)]
         duties += [daemon.pools.run(controller)] if daemon.pools else []
-        duties += [relay.serve()] if shared else []
+        duties += [relay.serve(), own_hosts.drop_silent()] if shared else []
         async with in_background(*duties):
             await controller.following.wait()
 
@@ -230,8 +236,8 @@ async def _recall(controller: Controller, history: History) -> None:
         controller.recall(Recalled(await asyncio.to_thread(history.usual_durations)))
 
 
-def _own_machine(settings: Settings, controller: Controller) -> Machine:
-    machine = Machine(settings, controller.report)
+def _own_machine(settings: Settings, controller: Controller, own_hosts: OwnHosts) -> Machine:
+    machine = Machine(settings, own_hosts.report)
     controller.connect(settings.host.spec.name, machine.agent.want)
     machine.agent.hear(True)
     return machine

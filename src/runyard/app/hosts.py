@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -67,7 +67,13 @@ class Hosts:
     """The store is used on one thread alone, so a join and a removal cannot overtake each other."""
 
     def __init__(
-        self, settings: Settings, controller: Controller, database: Database, writer: Executor, relay: Relay
+        self,
+        settings: Settings,
+        controller: Controller,
+        database: Database,
+        writer: Executor,
+        relay: Relay,
+        followers_hosts: Container[str],
     ) -> None:
         self.settings = settings
         self.addresses: tuple[Endpoint, ...] = ()
@@ -75,6 +81,7 @@ class Hosts:
         self._members = Members(database)
         self._writer = writer
         self._relay = relay
+        self._followers_hosts = followers_hosts
         self._hub = None
         self._welcome = Welcome()
         self._enrolled: set[str] = set()
@@ -198,7 +205,8 @@ class Hosts:
         self._controller.enrol(name)
 
     def _is_own(self, name: str) -> bool:
-        return self.settings.host.in_process and name == self.settings.host.spec.name
+        host = self.settings.host
+        return (host.in_process and name == host.spec.name) or name in self._followers_hosts
 
     async def _admit(self, hello: Hello) -> Ground | None:
         host = hello.host

@@ -61,6 +61,8 @@ def copy_to_postgresql(settings: Settings, backup: Path | None) -> dict[str, int
 
 def back_up(settings: Settings, file: Path) -> None:
     """To a new SQLite file, whole or not at all. Raises `StoreError`, `Unwritable` or OSError."""
+    if not file.parent.is_dir():
+        raise StoreError(f"There is no folder {file.parent}. Make it, or name another.")
     if os.path.lexists(file):
         raise StoreError(f"{file} exists. Name a new file.")
     with (

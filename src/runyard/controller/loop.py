@@ -127,6 +127,9 @@ class Controller:
         if (desired := self._instance_orders.get(host)) and self.is_working:
             send(desired)
 
+    def is_linked(self, host: str) -> bool:
+        return host in self._links
+
     def report(self, report: HostReport) -> None:
         fact = self._lasting_facts[f"host {report.spec.name}"] = HostReported(report)
         self.observe(fact)
