@@ -99,8 +99,10 @@ def an_idle_runner_ends_on_a_signal_and_another_agents_is_left_alone(site):
         site.rig.launch("idle")
         site.rig.reaches("idle", Phase.LISTENING)
         until(lambda: theirs.look(thorough=False).listened, "the other runner to listen")
+        sessions = len(site.github.calls("/session"))
         site.ask_to_stop("idle")
         assert site.rig.reaches("idle", Phase.EXITED).problem is None
+        assert len(site.github.calls("/session")) == sessions + 1  # it logged out, so it was not killed
         assert not site.rig.phases("other")
         assert theirs.look(thorough=True).listener
         theirs.signal(kill=True)

@@ -54,6 +54,7 @@ def test_labels_choose_the_image_and_a_missing_one_costs_only_its_own_jobs(site)
     images = Images(IMAGE, (Image(missing, frozenset({"node"})),))
     spec = replace(SPEC, labels=SPEC.labels | {"node"})
     site.start_agent(spec=spec, containers=replace(site.containers, images=images))
+    until(lambda: rig.reports[-1].stale, "the image to be missed")
     until(lambda: rig.reports[-1].stale.reason is Reason.IMAGE_UNAVAILABLE, "the pull to fail")
     assert (rig.reports[-1].not_ready, rig.reports[-1].spec.labels) == (None, SPEC.labels)
 
@@ -69,7 +70,7 @@ def test_labels_choose_the_image_and_a_missing_one_costs_only_its_own_jobs(site)
     assert order.jit_config[:60] not in described
     assert "GREETING" not in described
 
-    api.stop("node")
+    api.kill("node", "SIGTERM")
     assert site.github.finished(job).conclusion == "failure"
     assert rig.reaches("node", Phase.EXITED).result == ""  # which the controller takes for a lost runner
     site.await_nothing_left()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import docker
+import structlog
 
 from runyard.config.settings import ContainerSettings
 from runyard.core.hosts import RunnerReport
@@ -28,6 +29,8 @@ from runyard.host.containers.platform import (
     note_of,
     runner_in,
 )
+
+log = structlog.get_logger()
 
 PULL_AGAIN_AFTER_S = 60.0
 _SHARED_MEMORY_BYTES = 2**30  # browsers crash in the usual 64 MB; only what is used counts
@@ -87,7 +90,10 @@ class Engine:
                 "Labels": {OWNER_LABEL: self._owner, RUNNER_NOTE: note_of(runner)},
                 "HostConfig": self._host_config(program),
             }
-            return Container(api.create_container_from_config(config, runner.name)["Id"], runner)
+            made = api.create_container_from_config(config, runner.name)
+        for warning in made.get("Warnings") or ():  # such as a limit that it cannot keep
+            log.warning("the container engine warns", runner=runner.name, says=warning)
+        return Container(made["Id"], runner)
 
     def _host_config(self, program: Path | None) -> dict[str, Any]:
         settings = self._settings
@@ -122,7 +128,7 @@ class Engine:
 
     def stop(self, container: Container, kill: bool) -> None:
         with self._calling() as api, contextlib.suppress(docker.errors.NotFound):
-            api.kill(container.id, "SIGKILL" if kill else "SIGINT")
+            api.kill(container.id, "SIGKILL" if kill else "SIGTERM")
 
     def withdraw(self, container: Container) -> None:
         self._remove(container, force=False)

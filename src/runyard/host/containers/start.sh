@@ -53,7 +53,7 @@ exec 3<>"$RUNNER_PERFLOG/Runner.perf"
 relay_counters <&3 &
 
 listener=
-trap 'echo "runyard: stopped"; [[ $listener ]] && kill -INT "$listener" || exit' INT TERM
+trap 'echo "runyard: stopped"; [[ $listener ]] && kill -TERM "$listener" || exit' INT TERM
 unset ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT # GitHub's image sets it, and it would bury the signs
 set -m                                   # or the listener and its steps would ignore SIGINT
 ACTIONS_RUNNER_INPUT_JITCONFIG=$jit_config "$PWD/bin/Runner.Listener" run 2>&1 3<&- </dev/null &

@@ -19,7 +19,7 @@ def container_of(pod: Document, unschedulable_s: float) -> Container | None:
     )
     problem, patience_s, ending = _eviction(pod), 0.0, ""
     if "terminated" in own or status.get("phase") in ("Succeeded", "Failed"):
-        state, ended = State.ENDED, own.get("terminated", status)
+        state, ended = State.ENDED, own.get("terminated") or status
         ending = _said(ended, f"exit code {ended['exitCode']}" if "exitCode" in ended else "the pod failed")
     elif "waiting" in own or (not own and status.get("phase", "Pending") == "Pending"):
         state = State.WAITING
