@@ -78,7 +78,9 @@ def _none_fits(fleet: Fleet, demand: Demand, runners: list[Standing]) -> Cause:
         return Cause(Reason.UNSERVED, f"pinned to {', '.join(sorted(allowed))}" if allowed else "")
     labels, host_name, name = min(offers, key=lambda offer: len(job.labels - offer[0]))
     missing = tuple(sorted(job.labels - labels))
-    return Cause(Reason.LABEL_MISMATCH, host=host_name, runner=name, missing_labels=missing)
+    torn = not missing and any(host.spec.images_chosen(job.labels) > 1 for host in hosts)
+    detail = "its labels choose more than one image" if torn else ""
+    return Cause(Reason.LABEL_MISMATCH, detail, host=host_name, runner=name, missing_labels=missing)
 
 
 def _down(runner: Standing) -> Cause:

@@ -86,7 +86,8 @@ class Runner:
     def order(self, jit_config: str = "") -> RunnerOrder:
         assert self.github_id is not None
         stop = self.stage is Stage.STOPPING
-        return RunnerOrder(self.name, self.scope, self.github_id, self.lanes, jit_config, stop)
+        labels = self.labels if jit_config else frozenset()  # only a launch needs them
+        return RunnerOrder(self.name, self.scope, self.github_id, self.lanes, jit_config, stop, labels)
 
     @property
     def intent(self) -> Intent:

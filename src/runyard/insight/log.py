@@ -21,7 +21,7 @@ from runyard.insight.wording import WORDING
 
 log = structlog.get_logger()
 
-_ROUTINE = (Reason.RUNNER_INSTALLING,)
+_ROUTINE = (Reason.RUNNER_INSTALLING, Reason.IMAGE_PULLING)
 _HARM = (Reason.RUNNER_LOST, Reason.RACE_LOST, Reason.RECLAIMED, Reason.NEVER_REPORTED, Reason.RERUN_CAP)
 
 

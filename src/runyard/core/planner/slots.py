@@ -12,14 +12,18 @@ LEAVING_WITHIN_S = 10.0  # a job waits this long for a slot that is being given 
 def fits(host: Host, labels: frozenset[str], terms: Terms) -> bool:
     """A job with no labels names only a runner group, which GitHub does not tell us."""
     allowed = terms.hosts is None or host.known_as in terms.hosts
-    return allowed and bool(labels) and host.spec.slots > 0 and labels <= host.spec.labels
+    spec = host.spec
+    offered = labels <= spec.labels and not (spec.image_labels and spec.images_chosen(labels) > 1)
+    return allowed and bool(labels) and spec.slots > 0 and offered
 
 
 def runner_for(
     host: Host, scope: str, labels: frozenset[str], terms: Terms
 ) -> tuple[frozenset[str], frozenset[str]]:
     """The labels and lanes of a runner started here for such a job."""
-    carried = labels if terms.own_labels else labels | host.spec.base_labels
+    # With the usual labels too, the runner of an image could take the jobs of the default one.
+    alone = terms.own_labels or (host.spec.image_labels and host.spec.images_chosen(labels))
+    carried = labels if alone else labels | host.spec.base_labels
     lanes = host.spec.lanes_for(scope, carried)
     return carried, lanes | terms.lanes if terms.lanes else lanes
 

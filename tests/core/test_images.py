@@ -1,0 +1,22 @@
+"""A host whose labels choose images."""
+
+from runyard.core.reasons import Reason
+from tests.support.fleet import APP, Scene, host
+
+
+def scene_with_images():
+    return Scene(host(slots=2, labels=["node", "py"], image_labels=(frozenset({"node"}), frozenset({"py"}))))
+
+
+def test_the_runner_of_an_image_is_ordered_with_its_jobs_labels_alone():
+    scene, orders = scene_with_images(), []
+    scene.controller.observers.append(lambda fleet, *_: orders.extend(fleet.hosts["one"].orders.values()))
+    scene.finish(scene.push(APP, ("node",)))
+    assert {order.labels for order in orders if order.jit_config} == {frozenset({"node"})}
+
+
+def test_a_job_that_chooses_two_images_gets_no_runner_and_holds_nobody_up():
+    scene = scene_with_images()
+    torn = scene.push(APP, ("node", "py"))
+    scene.finish(scene.push(APP, ("self-hosted",)))
+    assert (torn.started_at, scene.why(torn).reason) == (None, Reason.LABEL_MISMATCH)
