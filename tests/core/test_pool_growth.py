@@ -281,3 +281,37 @@ def test_a_lower_max_or_a_removed_pool_ends_no_job():
     scene.restart()
     scene.finish(*jobs, within_s=1000)
     scene.until(lambda: not scene.instances() and not scene.fleet.pools, 60)
+
+
+def test_instances_that_report_but_cannot_run_jobs_pause_launches_too():
+    scene = Scene(pools=[pool(max=1)])
+    join = scene.join
+    scene.join = lambda spec: join(replace(spec, min_free_disk_gb=1e9))
+    job = scene.push()
+    scene.run_for(2400)
+    assert (len(scene.cloud.instances), scene.why(job).reason) == (3, Reason.POOL_PAUSED)
+
+
+def test_jobs_that_reserved_slots_keep_out_get_another_instance():
+    rule = Rule("urgent", labels=frozenset(("ec2",)), reserved_slots=2)
+    scene = Scene(pools=[pool()], policy={"rules": (rule,)})
+    jobs = burst(scene, 6)
+    scene.until(lambda: all(job.started_at for job in jobs), 900)
+
+
+def test_an_instance_that_a_late_retry_started_has_its_whole_time_to_boot():
+    scene = Scene(pools=[pool(boot_deadline_s=300)], weather=Weather(list_lag_s=100))
+    until = scene.now + 300
+    failing = Mishap(Reason.CLOUD_ERROR)
+    scene.weather.mishap = lambda call: (
+        failing if type(call) is StartInstances and scene.now < until else None
+    )
+    scene.finish(scene.push(), within_s=900)
+    assert len(scene.cloud.instances) == 1
+
+
+def test_classic_says_that_a_job_waits_for_the_instance_before_its_own():
+    scene = Scene(pools=[pool(growth=Growth.CLASSIC)])
+    jobs = burst(scene, 8)
+    scene.run_for(30)
+    assert scene.why(jobs[-1]).reason is Reason.INSTANCE_BOOTING

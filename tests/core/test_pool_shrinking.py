@@ -1,16 +1,20 @@
 """When an instance ends, and what must be true first."""
 
+from dataclasses import replace
+
 import pytest
 
+from runyard.app import instance_life
 from runyard.core.calls import Deregister
 from runyard.core.cloud import EndInstance
 from runyard.core.commands import DrainHost, RetireInstance, SleepPool
 from runyard.core.history import InstanceRecord
+from runyard.core.outcomes import OutcomeBatch
 from runyard.core.pools import Growth
 from runyard.core.reasons import Reason
 from runyard.replay.cloud import Weather
-from runyard.replay.instance import Ender
-from tests.support.fleet import LONG_S, Scene, pool
+from runyard.replay.instance import ABANDONED_AFTER_S, Ender
+from tests.support.fleet import APP, LONG_S, Scene, pool
 
 
 def started(scene, *durations_s):
@@ -123,10 +127,40 @@ def test_an_instance_that_ended_while_we_were_away_leaves_nothing_behind():
     assert not scene.fleet.problems
 
 
-def test_a_job_that_github_never_hands_over_keeps_no_instance():
-    scene = Scene(pools=[pool()])
+@pytest.mark.parametrize("restarts", [0, 4])
+def test_a_job_that_github_never_hands_over_gets_one_more_instance_and_keeps_none(restarts):
+    scene = Scene(pools=[pool(idle_s=120)], repos=(APP,))
     scene.quirks.never_dispatched = 1
     job = scene.push()
-    scene.run_for(4 * 3600)
-    assert (len(scene.cloud.instances), scene.instances()) == (1, [])
+    for _ in range(restarts):
+        scene.run_for(700)
+        scene.restart()
+    scene.run_for(600 if restarts else 4 * 3600)
+    assert (len(scene.cloud.instances), scene.instances()) == (2, [])
     assert scene.why(job).reason is Reason.NOT_DISPATCHED
+
+
+@pytest.mark.parametrize(("held_s", "ends_after_s"), [(30, 30), (LONG_S, 120)])
+def test_an_instance_is_given_a_while_to_hand_over_its_test_outcomes(monkeypatch, held_s, ends_after_s):
+    scene = Scene(pools=[pool()])
+    scene.finish(*started(scene, 10))
+    [instance] = scene.instances()
+    report, began = instance.host._report, scene.now
+    unsent = (OutcomeBatch("batch", ()),)
+    monkeypatch.setattr(
+        instance.host, "_report", lambda: replace(report(), outcomes=unsent * (scene.now < began + held_s))
+    )
+    scene.run_for(16)
+    scene.command(RetireInstance(instance.id))
+    scene.until(lambda: instance.ended_at)
+    assert ends_after_s <= instance.ended_at - began < ends_after_s + 20
+
+
+def test_an_instance_that_ended_itself_is_not_charged_for_the_days_that_we_were_away():
+    scene = Scene(pools=[pool(monthly_budget_usd=5)])
+    scene.finish(*started(scene, 10))
+    [instance] = scene.instances()
+    scene.restart(2 * 86_400)
+    assert instance.ended_by is Ender.ITSELF
+    assert ABANDONED_AFTER_S == instance_life.ABANDONED_AFTER_S
+    scene.finish(scene.push(), within_s=600)

@@ -4,7 +4,7 @@ import pytest
 
 from runyard.core.calls import ReadEnding, Rerun
 from runyard.core.commands import SleepPool
-from runyard.core.history import Metric
+from runyard.core.history import Counted, Metric
 from runyard.core.pools import Reruns
 from runyard.core.reasons import Reason
 from runyard.replay.api import Mishap
@@ -149,3 +149,40 @@ def test_a_runner_lost_on_an_own_host_is_rerun_only_if_asked(on):
     assert run.attempt == 1 + on
     assert scene.decided("no-rerun") == ([] if on else [Reason.RERUNS_OFF])
     assert bool(scene.calls(ReadEnding)) == on
+
+
+def test_a_controller_that_keeps_restarting_counts_a_kill_once_and_gives_up():
+    scene = Scene(pools=[pool()])
+    run_of(scene)
+    scene.api.mishap = lambda call: Mishap(Reason.MISSING_PERMISSION) if type(call) is Rerun else None
+    scene.cloud.reclaim(scene.instances()[0], signalled=True)
+    for asked in (1, 2, 3):
+        scene.until(lambda asked=asked: len(scene.calls(Rerun)) == asked)
+        scene.run_for(2)
+        scene.restart(60)
+    assert scene.decided("no-rerun") == [Reason.MISSING_PERMISSION]
+    counted = [each for each in scene.history if type(each) is Counted and each.metric is Metric.JOBS_KILLED]
+    assert len(counted) == 1
+
+
+@pytest.mark.parametrize("webhooks", [True, False])
+def test_a_job_that_a_warm_runner_took_and_lost_while_we_were_down_is_run_again(webhooks):
+    scene = Scene(pools=[pool(warm=True)], webhooks=webhooks)
+    scene.finish(*(scene.push() for _ in range(3)), within_s=400)
+    scene.run_for(30)
+    scene.controller.crash()
+    run = run_of(scene, spec("test", 100))
+    scene.cloud.reclaim(scene.instances()[0], warned=False, signalled=True)
+    scene.run_for(600)
+    assert run.conclusion is Conclusion.FAILURE
+    scene.start()
+    succeeds(scene, run)
+
+
+def test_a_run_is_not_judged_before_a_second_loss_in_it_is_known():
+    scene = Scene(pools=[pool(slots=1)])
+    run = run_of(scene, spec("a"), spec("b"))
+    for instance in scene.instances():
+        scene.cloud.reclaim(instance, warned=False, signalled=True)
+        scene.run_for(100)
+    succeeds(scene, run)

@@ -11,8 +11,10 @@ LOST = {"lost": 100.0}
 _ids = count()
 
 
-def job(name, conclusion="failure", runner="other", created=0, ended=700, failed=None):
-    return EndedJob(next(_ids), name, conclusion, runner, created, created + 5, ended, failed)
+def job(name, conclusion="failure", runner="other", created=0, ended=700, failed=None, step_s=1):
+    return EndedJob(
+        next(_ids), name, conclusion, runner, created, created + 5, ended, failed, failed and step_s
+    )
 
 
 KILLED = job("test", runner="lost")
@@ -32,8 +34,9 @@ def verdict(*jobs, attempt=1, conclusion="failure", superseded=False):
         [job("leg", "cancelled", ended=715), job("gate", created=716, ended=725, failed=724)],
         [job("slow", "success", ended=2000), job("gate", created=2001, ended=2010, failed=2009)],
         [job("gate", created=701, ended=710, failed=709), job("last", created=711, ended=720, failed=719)],
+        [job("lint", "success", ended=90), job("gate", created=701, ended=890, failed=889, step_s=170)],
     ],
-    ids=["alone", "skipped", "gate", "fail-fast", "late gate", "two gates"],
+    ids=["alone", "skipped", "gate", "fail-fast", "late gate", "two gates", "slow gate"],
 )
 def test_what_failed_because_of_the_kill_does_not_stop_a_rerun(others):
     assert verdict(KILLED, *others) == (["test"], None)
@@ -49,8 +52,13 @@ def test_what_failed_because_of_the_kill_does_not_stop_a_rerun(others):
         [job("own", "cancelled", ended=5000)],
         [job("own", created=701, ended=1500, failed=1499)],
         [job("slow", "success", ended=2000), job("own", created=1000, ended=1010, failed=1009)],
+        [job("build", "success", ended=900), job("own", created=901, ended=940, failed=939, step_s=25)],
+        [job("build", "success", ended=702), job("own", created=703, ended=800, failed=799)],
     ],
-    ids=["before", "after", "on the lost runner", "timed out", "timed out later", "long", "needs another"],
+    ids=[
+        *("before", "after", "on the lost runner", "timed out", "timed out later", "long", "needs another"),
+        *("a short last deploy", "a deploy released with the kill"),
+    ],
 )
 def test_a_job_that_failed_by_itself_stops_it(others):
     assert verdict(KILLED, *others) == (["test"], Reason.OWN_FAILURE)

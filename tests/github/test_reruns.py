@@ -62,7 +62,7 @@ async def test_a_cancelled_run_stays_cancelled_though_its_gate_fails(github, san
     assert judge(ended, {"spot": 0}, max_attempt=3).refusal is Reason.RUN_CANCELLED
 
 
-async def test_only_a_later_commit_of_the_same_branch_supersedes_a_run(github, sandbox):
+async def test_only_a_later_run_of_the_same_branch_and_event_supersedes_a_run(github, sandbox):
     pull = {"event": "pull_request", "branch": "fix/a&b", "fork": "octo"}
     cases = [
         ({}, {}, True),
@@ -72,14 +72,13 @@ async def test_only_a_later_commit_of_the_same_branch_supersedes_a_run(github, s
         (pull, pull, True),
         (pull, pull | {"fork": "hubot"}, False),
         (pull, pull | {"fork": ""}, False),
-        ({"event": "workflow_dispatch"}, {"event": "workflow_dispatch"}, False),
-        ({"event": "schedule"}, {"event": "schedule"}, False),
+        ({"event": "workflow_dispatch"}, {"event": "workflow_dispatch"}, True),
+        ({"event": "issue_comment"}, {"event": "issue_comment"}, False),
     ]
     for first, second, superseded in cases:
         run = sandbox.queue_run(REPO, [JobSpec()], **first)
         sandbox.queue_run(REPO, [JobSpec()], cancel_in_progress=True, **second)
-        assert (sandbox.run(run.id).conclusion == "cancelled") == superseded
-        if not superseded:
+        if sandbox.run(run.id).conclusion != "cancelled":
             sandbox.cancel(run.id)
         assert (await ending(github, run)).superseded == superseded, (first, second)
 

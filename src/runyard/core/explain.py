@@ -17,6 +17,7 @@ from runyard.core.planner.forecast import can_register, is_in_service, slots_com
 from runyard.core.planner.launching import hold_on
 from runyard.core.planner.matching import YIELD_AFTER_S
 from runyard.core.planner.slots import caps_for, fits, in_the_way, is_leaving, runner_for
+from runyard.core.pools import Growth
 from runyard.core.reasons import Reason
 from runyard.core.rental import Pool
 from runyard.core.rules import Terms
@@ -93,11 +94,11 @@ def _unmatched(fleet: Fleet, demand: Demand, ahead: int) -> Cause:
             return _no_call(fleet, demand.scope)
         causes.append(cause)
     if pools and not (causes and causes[0].reason is Reason.SLOT_FREEING):
-        return _no_instance(fleet, demand, pools, ahead)
+        return _no_instance(fleet, demand, pools, ahead, any(host.instance is None for host in hosts))
     return next((cause for cause in causes if cause.reason in _PASSING), causes[0])
 
 
-def _no_instance(fleet: Fleet, demand: Demand, pools: list[Pool], ahead: int) -> Cause:
+def _no_instance(fleet: Fleet, demand: Demand, pools: list[Pool], ahead: int, has_own_host: bool) -> Cause:
     for pool in pools:
         if ahead < (coming := slots_coming(fleet, pool)):
             return Cause(Reason.INSTANCE_BOOTING, host=pool.name)
@@ -107,9 +108,13 @@ def _no_instance(fleet: Fleet, demand: Demand, pools: list[Pool], ahead: int) ->
     if not can_register(fleet, demand.scope):
         return _no_call(fleet, demand.scope)
     holds = [hold_on(fleet, pool) for pool in pools]
-    if None in holds:
-        return Cause(Reason.SLOT_SOONER, confidence=Confidence.MEDIUM)
-    return next(hold for hold in holds if hold)
+    if None not in holds:
+        return next(hold for hold in holds if hold)
+    pool = pools[holds.index(None)]
+    if pool.spec.growth is Growth.CLASSIC and slots_coming(fleet, pool):
+        return Cause(Reason.INSTANCE_BOOTING, "classic growth adds one instance at a time", pool.name)
+    reason = Reason.SLOT_SOONER if has_own_host else Reason.SLOT_FREEING
+    return Cause(reason, confidence=Confidence.MEDIUM)
 
 
 def _obstacle(draft: Draft, host: Host, demand: Demand, terms: Terms, ahead: int) -> Cause | None:

@@ -16,7 +16,7 @@ from runyard.core.journal import Changes
 from runyard.core.model import Demand, Host, Kind, Pending, Repo, Runner, Standing, Watch
 from runyard.core.policy import Policy
 from runyard.core.reasons import Problem, Reason
-from runyard.core.rental import Inventory, Loss, Pool, Posting
+from runyard.core.rental import Inventory, Loss, Missing, Pool, Posting
 from runyard.core.timers import Timers
 
 
@@ -86,6 +86,7 @@ class Fleet:
         self.inventory = Inventory()
         self.losses: dict[int, Loss] = {}  # by run
         self.postings: dict[str, Posting] = {}  # by runner
+        self.missing: dict[str, Missing] = {}  # by runner
         self.durations_s: dict[JobKey, float] = {}
         self.counts = dict.fromkeys(Metric, 0)
 

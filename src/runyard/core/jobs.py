@@ -41,6 +41,7 @@ class Run:
     attempt: int
     status: JobStatus
     created_at: float
+    failed_at: float | None = None  # when it ended, unless it passed
 
 
 def owner_of(scope: str) -> str:

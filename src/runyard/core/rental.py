@@ -11,7 +11,6 @@ from runyard.core.jobs import Job
 from runyard.core.months import month_around
 from runyard.core.pools import PoolSpec
 from runyard.core.reasons import Problem, Reason
-from runyard.core.reruns import Judgement
 from runyard.core.rules import Terms
 from runyard.core.values import value
 
@@ -36,9 +35,8 @@ class Instance:
     failures: int = 0  # of that call
     retry_at: float = -math.inf
     inquired_at: float = -math.inf
-    failed_jobs: list[Job] = field(
-        default_factory=list
-    )  # the latest, in case a loss turns out to be the cause
+    looked_idle: set[str] = field(default_factory=set)  # its runners that GitHub showed so, when last asked
+    failed_jobs: list[Job] = field(default_factory=list)  # the latest, in case its loss was the cause
 
     def cost_usd(self, since: float, now: float) -> float:
         return max(0.0, now - max(since, self.rented.launched_at)) * self.hourly_usd / 3600
@@ -150,5 +148,15 @@ class Loss:
     attempt: int
     lost_from: dict[str, float] = field(default_factory=dict)  # by runner
     jobs: dict[int, Job] = field(default_factory=dict)  # the failed ones among them, as far as we have heard
-    judgement: Judgement | None = None  # once a re-run has been asked for
+    killed: dict[str, int] = field(default_factory=dict)  # job ids by runner, once it has been judged
     failures: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Missing:
+    """A lost runner whose job, if it had one, GitHub has not named to us."""
+
+    scope: str
+    since: float  # it was registered
+    noticed_at: float
+    sought_in: set[str] = field(default_factory=set)  # repos

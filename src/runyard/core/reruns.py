@@ -11,7 +11,8 @@ from runyard.core.values import value
 CLOCK_SLACK_S = 2.0  # GitHub's times are in whole seconds
 RELEASED_WITHIN_S = 15.0  # a job appears this soon after the last one that it needs has ended
 CANCELLED_WITHIN_S = 330.0  # GitHub gives a cancelled job five minutes to stop
-LONGEST_GATE_S = 120.0
+LONGEST_GATE_S = 300.0
+LONGEST_CHECK_S = 60.0  # a job that only looks at how the others ended
 
 
 @value
@@ -24,6 +25,7 @@ class EndedJob:
     started_at: float | None
     completed_at: float
     step_failed_at: float | None = None  # when the first step that concluded `failure` ended
+    failed_step_s: float | None = None  # and how long that step took
 
 
 @value
@@ -33,9 +35,7 @@ class RunEnding:
     attempt: int
     conclusion: str
     jobs: tuple[EndedJob, ...]
-    superseded: (
-        bool  # a newer run of its workflow exists, for the same event and the same branch or pull request
-    )
+    superseded: bool  # its workflow has run since, for the same event and the same branch or pull request
 
 
 @value
@@ -94,12 +94,19 @@ def _was_cut_short(job: EndedJob, victims: list[EndedJob]) -> bool:
 
 
 def _is_gate(job: EndedJob, run: RunEnding, victims: list[EndedJob]) -> bool:
-    """A short job that waited for a victim: its end released it, or it waited for every other job too."""
-    if job.completed_at - (job.started_at or job.completed_at) > LONGEST_GATE_S:
+    """Whether it waited for a victim. Where another job may have released it, it must have done no work."""
+    took_s = job.completed_at - (job.started_at or job.completed_at)
+    earlier = [each for each in run.jobs if each.created_at < job.created_at - CLOCK_SLACK_S]
+    by_victim = {
+        each in victims
+        for each in (*victims, *earlier)
+        if each.conclusion != "skipped"
+        and -CLOCK_SLACK_S <= job.created_at - each.completed_at <= RELEASED_WITHIN_S
+    }
+    if by_victim == {True}:
+        return took_s <= LONGEST_GATE_S
+    if took_s > LONGEST_CHECK_S or job.failed_step_s is None or job.failed_step_s > CLOCK_SLACK_S:
         return False
-    gaps_s = [job.created_at - each.completed_at for each in victims]
-    if any(-CLOCK_SLACK_S <= gap_s <= RELEASED_WITHIN_S for gap_s in gaps_s):
-        return True
-    earlier = (each for each in run.jobs if each.created_at < job.created_at - CLOCK_SLACK_S)
     waited_for_all = all(each.completed_at <= job.created_at + CLOCK_SLACK_S for each in earlier)
-    return waited_for_all and max(gaps_s) >= 0
+    follows_victim = any(each.completed_at <= job.created_at for each in victims)
+    return True in by_victim or (waited_for_all and follows_victim)

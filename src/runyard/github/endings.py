@@ -15,8 +15,17 @@ from runyard.github.exchange import Exchange, scope_path
 from runyard.github.payloads import Id, Identified, WorkflowJob, WorkflowRun, decode
 from runyard.github.permissions import READ_ACTIONS, WRITE_ACTIONS
 
-# Any other event carries inputs or a subject of its own, so a later run does not do the earlier one's work.
-COMMIT_EVENTS = ("push", "pull_request", "pull_request_target")
+# Deploys start on these, and an old one that is run again would undo a newer one. Any other event has a
+# subject of its own, such as an issue, so a later run does not do the earlier one's work.
+SUPERSEDING_EVENTS = (
+    "push",
+    "pull_request",
+    "pull_request_target",
+    "repository_dispatch",
+    "schedule",
+    "workflow_dispatch",
+    "workflow_run",
+)
 ALREADY_RUNNING = "already running"
 
 
@@ -38,6 +47,7 @@ class SourcedRunsPage(BaseModel):
 
 class Step(BaseModel):
     conclusion: str | None = None
+    started_at: AwareDatetime | None = None
     completed_at: AwareDatetime | None = None
 
 
@@ -48,7 +58,12 @@ class SteppedJob(WorkflowJob):
         job = self.job(repo)
         if job.completed_at is None:
             return None
-        failures = (step.completed_at for step in self.steps or () if step.conclusion == "failure")
+        failures = (
+            (step.completed_at.timestamp(), (step.completed_at - step.started_at).total_seconds())
+            for step in self.steps or ()
+            if step.conclusion == "failure" and step.started_at and step.completed_at
+        )
+        step_failed_at, failed_step_s = min(failures, default=(None, None))
         return EndedJob(
             id=job.id,
             name=job.name,
@@ -57,7 +72,8 @@ class SteppedJob(WorkflowJob):
             created_at=job.queued_at,
             started_at=job.started_at,
             completed_at=job.completed_at,
-            step_failed_at=min((at.timestamp() for at in failures if at), default=None),
+            step_failed_at=step_failed_at,
+            failed_step_s=failed_step_s,
         )
 
 
@@ -96,7 +112,7 @@ async def rerun(exchange: Exchange, call: Rerun) -> RerunAccepted:
 
 
 async def _is_superseded(exchange: Exchange, repo: str, run: SourcedRun) -> bool:
-    if run.event not in COMMIT_EVENTS or not run.head_branch:
+    if run.event not in SUPERSEDING_EVENTS or not run.head_branch:
         return False
     query = {
         "event": run.event,

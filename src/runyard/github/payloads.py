@@ -126,10 +126,13 @@ class WorkflowRun(BaseModel):
     status: str | None
     conclusion: str | None = None
     created_at: AwareDatetime
+    updated_at: AwareDatetime | None = None
 
     def run(self) -> Run:
         status = _status(self.status, self.conclusion)
-        return Run(self.id, self.run_attempt or 1, status, self.created_at.timestamp())
+        failed = self.conclusion in ("failure", "cancelled")
+        failed_at = self.updated_at.timestamp() if failed and self.updated_at else None
+        return Run(self.id, self.run_attempt or 1, status, self.created_at.timestamp(), failed_at)
 
 
 class ListedRun(WorkflowRun):

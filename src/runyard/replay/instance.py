@@ -10,7 +10,7 @@ from runyard.replay.host import Host
 from runyard.sandbox.model import Job
 
 LEAST_BILLED_S = 60.0
-ABANDONED_AFTER_S = 1800.0  # with no controller and no Worker
+ABANDONED_AFTER_S = 600.0  # with no controller; it then ends itself once it has no Worker
 _LOOKS = 6  # in that time
 
 
@@ -56,8 +56,8 @@ class Instance:
         assert self.host is not None
         if self.ended_at is not None:
             return
-        looks_alone = 0 if self.host.link.is_open or self.jobs else looks_alone + 1
-        if looks_alone > _LOOKS:
+        looks_alone = 0 if self.host.link.is_open else looks_alone + 1
+        if looks_alone > _LOOKS and not self.jobs:
             give_up()
         else:
             self._clock.after(ABANDONED_AFTER_S / _LOOKS, self.watch_for_controller, give_up, looks_alone)

@@ -40,14 +40,19 @@ def job_view(job: model.Job, status_then: model.Status | None = None) -> Job:
 def ended_view(job: model.Job) -> EndedJob:
     seen = job_view(job)
     assert seen.completed_at is not None
-    failed = (step for step in job.steps.values() if step.conclusion is model.Conclusion.FAILURE)
-    failed_at = min(((step.ended_at or 0) // 1 for step in failed), default=None)
-    times = (seen.queued_at, seen.started_at, seen.completed_at, failed_at)
+    failures = (
+        ((step.ended_at or 0) // 1, (step.ended_at or 0) // 1 - step.started_at // 1)
+        for step in job.steps.values()
+        if step.conclusion is model.Conclusion.FAILURE
+    )
+    failed_at, failed_step_s = min(failures, default=(None, None))
+    times = (seen.queued_at, seen.started_at, seen.completed_at, failed_at, failed_step_s)
     return EndedJob(seen.id, seen.name, seen.conclusion, seen.runner_name, *times)
 
 
 def run_view(run: model.Run) -> Run:
-    return Run(run.id, run.attempt, _STATUSES[run.status], run.created_at // 1)
+    failed_at = None if run.conclusion in (None, model.Conclusion.SUCCESS) else run.updated_at // 1
+    return Run(run.id, run.attempt, _STATUSES[run.status], run.created_at // 1, failed_at)
 
 
 def runner_view(runner: model.Runner) -> Registration:

@@ -17,7 +17,7 @@ def instances_worth_having(pool: Pool, jobs: int, now: float) -> int:
     """Headroom never takes a pool to a size that its work has not needed lately."""
     slots = pool.spec.slots
     needed = math.ceil(jobs / slots)
-    if pool.spec.growth is Growth.CLASSIC or pool.dormant:
+    if pool.spec.growth is Growth.CLASSIC or pool.dormant or pool.is_over_budget(now):
         return needed
     worth = math.ceil((jobs + HEADROOM * math.sqrt(jobs * pool.boot_s)) / slots)
     while worth > needed and not pool.habits.has_reached(worth, now):

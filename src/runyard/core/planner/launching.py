@@ -12,8 +12,8 @@ from runyard.core.rental import Pool
 def hold_on(fleet: Fleet, pool: Pool) -> Cause | None:
     """What keeps the pool from launching now."""
     now, spec = fleet.now, pool.spec
-    if pool.trouble is not None and now < pool.retry_at:
-        return Cause(pool.trouble.reason, pool.trouble.detail, pool.name, until=pool.retry_at)
+    if pool.trouble is not None and (now < pool.retry_at or pool.launch):
+        return Cause(pool.trouble.reason, pool.trouble.detail, pool.name, until=max(now, pool.retry_at))
     if now < pool.paused_until:
         return Cause(Reason.POOL_PAUSED, host=pool.name, until=pool.paused_until)
     if pool.is_over_budget(now):

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from itertools import islice
 
+from runyard.admission import HOST
 from runyard.core.fleet import Fleet
 from runyard.core.model import STRIKES, Kind
+from runyard.core.planner.draft import Draft
 from runyard.core.planner.forecast import Forecast, can_register, is_coming, queued_in_turn, servable
 from runyard.core.planner.launching import hold_on, room_in
+from runyard.core.planner.slots import caps_for
 from runyard.core.pools import Growth
 from runyard.core.rental import Pool
 
@@ -18,13 +21,14 @@ class Load:
     running: int = 0  # with those on an instance that is being reclaimed, whose work must go somewhere
     queued: int = 0
     instances: int = 0  # that stay, or have been asked for
-    unusable: int = 0  # free slots of those, where no runner can start now
+    unusable: int = 0  # free slots of those, where no runner can start now or that a rule keeps
     booting: bool = False
 
 
-def loads_of(fleet: Fleet) -> tuple[dict[str, Load], bool]:
+def loads_of(draft: Draft) -> tuple[dict[str, Load], bool]:
     """By pool; and whether a job was left to wait for a busy slot of an own host."""
-    loads = {name: _on_instances(fleet, pool) for name, pool in fleet.pools.items()}
+    fleet = draft.fleet
+    loads = {name: _on_instances(draft, pool) for name, pool in fleet.pools.items()}
     pools_for, waiting = {}, {}
     for kind, queue in fleet.queues.items():
         terms = fleet.policy.terms(*kind)
@@ -37,16 +41,17 @@ def loads_of(fleet: Fleet) -> tuple[dict[str, Load], bool]:
     for kind, jobs in waiting.items():
         for pool in pools_for[kind]:
             load, more = loads[pool.name], 0 if hold_on(fleet, pool) else room_in(pool)
-            taken = min(jobs, max(0, (load.instances + more) * pool.spec.slots - load.running - load.queued))
+            free = (load.instances + more) * pool.spec.slots - load.running - load.queued - load.unusable
+            taken = min(jobs, max(0, free))
             load.queued, jobs = load.queued + taken, jobs - taken
         loads[pools_for[kind][0].name].queued += jobs
     return loads, deferred
 
 
-def _on_instances(fleet: Fleet, pool: Pool) -> Load:
+def _on_instances(draft: Draft, pool: Pool) -> Load:
     load = Load(instances=pool.launch.count if pool.launch else 0, booting=pool.launch is not None)
     for name, instance in pool.instances.items():
-        host = fleet.hosts[name]
+        host = draft.fleet.hosts[name]
         if instance.leaving is None:
             load.instances += 1
             load.running += host.work
@@ -54,6 +59,9 @@ def _on_instances(fleet: Fleet, pool: Pool) -> Load:
                 load.booting = True
             elif host.blocker is not None:
                 load.unusable += pool.spec.slots - host.jobs
+            elif draft.policy.rules:
+                reserved = host.caps[HOST] - caps_for(draft, host, frozenset())[HOST]
+                load.unusable += min(reserved, pool.spec.slots - host.jobs)
         elif instance.warned_at is not None:
             load.running += host.work
     return load

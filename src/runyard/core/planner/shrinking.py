@@ -18,8 +18,9 @@ from runyard.core.rental import Instance, Pool
 HEAR_WITHIN_S = 90.0  # after our restart, or after we found it in the cloud's list
 SILENT_FOR_S = 300.0
 UNFIT_FOR_S = 300.0
-INQUIRE_EVERY_S = 120.0
+INQUIRE_EVERY_S = 60.0
 RECLAIMED_WITHIN_S = 300.0
+OUTCOMES_WITHIN_S = 120.0
 _KEEPS_BOOT_LOG = (Reason.NEVER_REPORTED, Reason.INSTANCE_UNFIT)
 
 
@@ -49,9 +50,8 @@ def shrink(draft: Draft, pool: Pool, worth: int) -> float:
 def _overdue(host: Host, instance: Instance) -> tuple[float, Reason]:
     if instance.ready_at is None:
         deadline = instance.rented.launched_at + instance.pool.spec.boot_deadline_s
-        return max(deadline, instance.known_since + min(HEAR_WITHIN_S, instance.pool.spec.boot_deadline_s)), (
-            Reason.NEVER_REPORTED
-        )
+        heard_by = instance.known_since + min(HEAR_WITHIN_S, instance.pool.spec.boot_deadline_s)
+        return max(deadline, heard_by), Reason.NEVER_REPORTED
     if host.silent_since is not None:
         return host.silent_since + SILENT_FOR_S, Reason.INSTANCE_UNFIT
     since = instance.unfit_since
@@ -91,5 +91,10 @@ def _end(draft: Draft, host: Host, instance: Instance) -> float:
                 draft.add(Inquire(host.name))
                 return now + INQUIRE_EVERY_S
             return instance.inquired_at + INQUIRE_EVERY_S
+    if reason is not Reason.FORCED and host.up and host.report and host.report.outcomes:
+        # It holds tests' outcomes until they are stored, and sends a long file in parts.
+        until = (draft.since(f"unsent {host.name}", holds=True) or now) + OUTCOMES_WITHIN_S
+        if now < until:
+            return until
     draft.add(EndInstance(instance.pool.name, host.name, reason, reason in _KEEPS_BOOT_LOG))
     return math.inf

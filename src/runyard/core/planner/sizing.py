@@ -18,7 +18,7 @@ RECONSIDER_S = 15.0  # a slot that a job was left to wait for may turn out to be
 
 def size_pools(draft: Draft) -> None:
     fleet, now, inventory = draft.fleet, draft.now, draft.fleet.inventory
-    loads, deferred = loads_of(fleet)
+    loads, deferred = loads_of(draft)
     look_at = now + RECONSIDER_S if deferred else math.inf
     if listening := _awaits_own_host(fleet):
         look_at = min(look_at, fleet.started_at + HEAR_HOSTS_S)

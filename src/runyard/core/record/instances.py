@@ -7,6 +7,7 @@ Each step is a mark, so that a restart carries on from it.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from runyard.core.budget import back_off_s
 from runyard.core.cloud import Rented
@@ -19,7 +20,7 @@ from runyard.core.journal import Stage
 from runyard.core.model import Host
 from runyard.core.months import month_around
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import health, reruns, runners
+from runyard.core.record import health, losses, reruns, runners
 from runyard.core.rental import Instance, Pool
 
 DUDS_TO_PAUSE = 3
@@ -42,14 +43,18 @@ def enter(fleet: Fleet, pool: Pool, rented: Rented) -> Instance:
     pool.instances = {each.rented.id: each for each in by_age}
     host = fleet.hosts[rented.id] = fleet.instances[rented.id] = health.unheard_host(fleet, rented.id)
     host.instance = instance
-    market = "spot" if rented.spot else "on-demand"
-    key = f"instance {rented.id} {pool.name} {market} {rented.instance_type or '-'} {hourly_usd!r}"
-    fleet.mark(key, rented.launched_at)
+    launched(fleet, instance, rented.launched_at)
     health.sort_tiers(fleet)
     health.assess(fleet, host)
     fleet.reorder[host.name] = host  # an agent answers a new order at once
     fleet.rematch = True
     return instance
+
+
+def launched(fleet: Fleet, instance: Instance, at: float) -> None:
+    rented = instance.rented = replace(instance.rented, launched_at=at)
+    kind = f"{'spot' if rented.spot else 'on-demand'} {rented.instance_type or '-'}"
+    fleet.mark(f"instance {rented.id} {instance.pool.name} {kind} {instance.hourly_usd!r}", at)
 
 
 def look_again(fleet: Fleet) -> None:
@@ -70,8 +75,6 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
             known = f"boot {pool.subject}" in fleet.marks
             pool.boot_s += (boot_s - pool.boot_s) * (NEWEST_BOOT_WEIGHT if known else 1)
             fleet.mark(f"boot {pool.subject}", pool.boot_s)
-        if pool.duds < DUDS_TO_PAUSE:
-            count_duds(fleet, pool, 0)
         note(fleet, instance, "instance-ready", Reason.LISTENING)
         fleet.outcome.history.append(instance.record())
         fleet.rematch = True
@@ -129,8 +132,11 @@ def dismiss(fleet: Fleet, host: Host, reason: Reason) -> None:
     instance.leaving = reason
     fleet.mark(f"leaving {host.name} {reason}", fleet.now)
     note(fleet, instance, "dismiss-instance", reason)
+    pool = instance.pool
     if reason is Reason.NEVER_REPORTED or (reason is Reason.INSTANCE_UNFIT and not instance.proved):
-        count_duds(fleet, instance.pool, instance.pool.duds + 1)
+        count_duds(fleet, pool, pool.duds + 1)
+    elif reason is Reason.INSTANCE_IDLE and instance.unfit_since is None and pool.duds < DUDS_TO_PAUSE:
+        count_duds(fleet, pool, 0)  # to have reported is not enough: its runners may not start
     health.assess(fleet, host)
     fleet.review.update(dict.fromkeys(host.runners))
     fleet.rematch = True
@@ -148,7 +154,7 @@ def warned(fleet: Fleet, host: Host) -> None:
         runners.release_idle(fleet, host)
 
 
-def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
+def gone(fleet: Fleet, host: Host, reclaimed: bool, ended_at: float) -> None:
     instance = host.instance
     assert instance is not None
     pool, now = instance.pool, fleet.now
@@ -160,7 +166,7 @@ def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
         count_duds(fleet, pool, pool.duds + 1)
     reason = reason or Reason.INSTANCE_GONE
     if reason is not Reason.FORCED:
-        reruns.host_lost(fleet, host, _lost_from(instance, host.silent_since or now))
+        losses.instance_lost(fleet, host, _lost_from(instance, host.silent_since or now))
     for runner in list(host.runners.values()):
         if runner.stage is Stage.DELETING:
             runners.free_slot(fleet, runner)
@@ -169,9 +175,9 @@ def gone(fleet: Fleet, host: Host, reclaimed: bool) -> None:
         else:
             runners.leave_over(fleet, runner)
 
-    _charge(fleet, instance)
+    _charge(fleet, instance, ended_at)
     note(fleet, instance, "instance-ended", reason)
-    fleet.outcome.history.append(instance.record(now, reason))
+    fleet.outcome.history.append(instance.record(ended_at, reason))
     fleet.inventory.ended.append(host.name)
     del pool.instances[host.name], fleet.instances[host.name]
     host.silent_since = host.silent_since or now
@@ -186,12 +192,12 @@ def _lost_from(instance: Instance, noticed_at: float) -> float:
     return noticed_at - reruns.NOTICED_WITHIN_S
 
 
-def _charge(fleet: Fleet, instance: Instance) -> None:
+def _charge(fleet: Fleet, instance: Instance, ended_at: float) -> None:
     pool, now = instance.pool, fleet.now
     if now >= pool.month[1]:
         fleet.mark(f"spent {pool.subject} {pool.month[0]:.0f}", None)
         pool.month, pool.ended_usd = month_around(now), 0.0
-    pool.ended_usd += instance.cost_usd(pool.month[0], max(now, instance.rented.launched_at + 60))
+    pool.ended_usd += instance.cost_usd(pool.month[0], max(ended_at, instance.rented.launched_at + 60))
     fleet.mark(f"spent {pool.subject} {pool.month[0]:.0f}", pool.ended_usd)
 
 
@@ -199,16 +205,16 @@ def runners_listed(fleet: Fleet, scope: str, listed: Mapping[str, Registration],
     """A long-silent instance gives up each runner that GitHub has offline, with no job running."""
     for host in fleet.instances.values():
         instance = host.instance
-        if (
-            instance is None
-            or host.silent_since is None
-            or not host.silent_since < instance.inquired_at <= listed_at
-        ):
+        assert instance is not None
+        if host.silent_since is None or not host.silent_since < instance.inquired_at <= listed_at:
             continue
         for runner in [runner for runner in host.runners.values() if runner.scope == scope]:
             found = listed.get(runner.name)
             running = runner.demand is not None and runner.demand.job.status is JobStatus.RUNNING
-            idle = found is None or not (found.online or found.busy)
-            if idle and not running and runner.stage is not Stage.DELETING:
+            if running or runner.stage is Stage.DELETING or (found and (found.online or found.busy)):
+                instance.looked_idle.discard(runner.name)
+            elif runner.name not in instance.looked_idle:  # one listing can be wrong
+                instance.looked_idle.add(runner.name)
+            else:
                 reruns.runner_lost(fleet, runner)
                 runners.leave_over(fleet, runner)

@@ -9,7 +9,17 @@ from runyard.core.heat import Heat
 from runyard.core.history import JobRecord
 from runyard.core.jobs import Job, JobKey, JobStatus
 from runyard.core.model import Demand, Repo, Watch
-from runyard.core.record import failures, indexes, instances, pairing, pools, reruns, runners, standing
+from runyard.core.record import (
+    failures,
+    indexes,
+    instances,
+    losses,
+    pairing,
+    pools,
+    runners,
+    standing,
+    strikes,
+)
 from runyard.core.timers import Alarm
 
 FINISHED_KEPT = 20_000
@@ -46,6 +56,7 @@ def job_seen(fleet: Fleet, repo: Repo, job: Job, listed_at: float | None) -> Non
         demand = fleet.jobs[job.id] = Demand(job, fleet.policy.scope_of(job.repo), fleet.now)
         watch_run(fleet, repo, job.run_id).live[job.id] = demand
         _note_arrival(fleet, demand)
+        strikes.recall(fleet, demand)
     elif job.status is demand.job.status and job.runner_name == demand.job.runner_name:
         _doubt_guess(fleet, demand, listed_at)
         return
@@ -101,8 +112,8 @@ def _follow_status(fleet: Fleet, demand: Demand) -> None:
         standing.job_moved(fleet, demand)
     if job.status is JobStatus.RUNNING and fleet.blocked_owners:
         failures.job_started(fleet, job)
-    if job.status is JobStatus.RUNNING and fleet.pools:
-        reruns.job_running(fleet, job)
+    if job.status is JobStatus.RUNNING and (fleet.pools or fleet.missing):
+        losses.job_running(fleet, job)
 
     if job.status is JobStatus.COMPLETED:
         end_job(fleet, job, confirmed=True)
@@ -132,6 +143,7 @@ def drop_job(fleet: Fleet, watch: Watch, demand: Demand) -> None:
         pairing.part_standing(fleet, demand.standing)
     del fleet.jobs[job.id], watch.live[job.id]
     fleet.timers.cancel((Alarm.JOB, job.id))
+    strikes.forget(fleet, job.id)
 
 
 def after_change(fleet: Fleet, watch: Watch) -> None:
@@ -153,7 +165,7 @@ def _remember_end(fleet: Fleet, job: Job, confirmed: bool) -> None:
     failure = failures.classify(fleet, job) if confirmed else None
     fleet.outcome.history.append(JobRecord(job, host, failure))
     if confirmed and job.conclusion == "failure" and host:
-        reruns.job_failed(fleet, job, host)
+        losses.job_failed(fleet, job, host)
         if (
             (rented := fleet.instances.get(host))
             and rented.instance
@@ -192,4 +204,5 @@ def _note_arrival(fleet: Fleet, demand: Demand) -> None:
 def rest_over(fleet: Fleet, job_id: int) -> None:
     demand = fleet.jobs[job_id]
     demand.resting_until, demand.probably_over = None, False
+    strikes.reconsider(fleet, demand)
     indexes.index_job(fleet, demand)

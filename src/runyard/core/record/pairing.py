@@ -62,6 +62,8 @@ def strike(fleet: Fleet, demand: Demand) -> None:
     demand.strikes += 1
     if demand.strikes >= STRIKES:
         _rest(fleet, demand, back_off_s(demand.strikes - STRIKES + 1, 300, LONGEST_REST_S))
+        if fleet.pools and f"struck {demand.job.id}" not in fleet.marks:
+            fleet.mark(f"struck {demand.job.id}", fleet.now)
 
 
 def _rest(fleet: Fleet, demand: Demand, rest_s: float) -> None:

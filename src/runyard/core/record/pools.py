@@ -1,7 +1,6 @@
 """Pools: the policy for them, our calls to the cloud, and its answers."""
 
 import math
-from dataclasses import replace
 from typing import assert_never
 
 from runyard.core.actions import Dismiss, Gauge, Inquire, Launch, PoolAction
@@ -22,11 +21,13 @@ from runyard.core.cloud import (
 from runyard.core.fleet import Fleet
 from runyard.core.history import Decision
 from runyard.core.jobs import Job
+from runyard.core.model import Host
 from runyard.core.months import month_around
 from runyard.core.pools import Market, PoolSpec
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import habits, health, instances
+from runyard.core.record import habits, health, instances, strikes
 from runyard.core.rental import Pool
+from runyard.core.reruns import CLOCK_SLACK_S
 
 LIST_EVERY_S = 120.0
 LIST_IDLE_EVERY_S = 1800.0
@@ -35,12 +36,16 @@ LAUNCH_BACK_OFF_S = (5.0, 300.0)
 CALL_BACK_OFF_S = (2.0, 120.0)
 GIVE_UP_LAUNCH_S = 600.0  # by then the list shows whatever it started
 ON_DEMAND_FOR_S = 120.0
+# With no controller, an instance ends itself after its jobs. The cloud does not say when, and lists it for
+# only an hour more.
+OUTLIVES_US_BY_S = 3600.0
+LISTED = "listed instances"  # the mark of when there last were some
 
 
 def follow(fleet: Fleet) -> None:
     place = {name: index for index, name in enumerate(fleet.policy.tier_order)}
     specs = sorted(fleet.policy.pools, key=lambda spec: place.get(spec.name, len(place)))
-    pools = {spec.name: fleet.pools.get(spec.name) or Pool(spec) for spec in specs}
+    pools = {spec.name: fleet.pools.get(spec.name) or _recalled(fleet, Pool(spec)) for spec in specs}
     for spec in specs:
         pools[spec.name].spec = spec
     fleet.pools = pools | {name: pool for name, pool in fleet.pools.items() if name not in pools}
@@ -48,9 +53,18 @@ def follow(fleet: Fleet) -> None:
         pool.retired = name not in pools
 
 
+def _recalled(fleet: Fleet, pool: Pool) -> Pool:
+    """Its marks outlast it, so one that comes back into the config keeps its spend."""
+    for key, at in sorted(fleet.marks.items()):
+        kind, subject, *about = key.split()
+        if subject == pool.subject:
+            _restore_pool(fleet, pool, kind, about, at)
+    return pool
+
+
 def _pool_named(fleet: Fleet, name: str) -> Pool:
     if name not in fleet.pools:
-        fleet.pools[name] = Pool(PoolSpec(name, frozenset(), max=0), retired=True)
+        fleet.pools[name] = _recalled(fleet, Pool(PoolSpec(name, frozenset(), max=0), retired=True))
     return fleet.pools[name]
 
 
@@ -66,8 +80,7 @@ def restore(fleet: Fleet) -> None:
     for (kind, name, *about), at in marks:
         if name in fleet.instances:
             _restore_instance(fleet, name, kind, about, at)
-        elif name.startswith("pool/") and (known := fleet.pools.get(name.removeprefix("pool/"))):
-            _restore_pool(fleet, known, kind, about, at)
+    strikes.restore(fleet)
 
 
 def _restore_instance(fleet: Fleet, name: str, kind: str, about: list[str], at: float) -> None:
@@ -94,6 +107,8 @@ def _restore_pool(fleet: Fleet, pool: Pool, kind: str, about: list[str], at: flo
             token, count, market, reason = about
             pool.launch = StartInstances(fleet.id, pool.name, token, int(count), market == "spot")
             pool.launch_reason, pool.launched_at = Reason(reason), at
+            if fleet.now >= at + OUTLIVES_US_BY_S:  # what it started has gone, and so may the need
+                _settle_launch(fleet, pool, pool.launch)
         case "spent":
             pool.month, pool.ended_usd = month_around(float(about[0])), at
         case "boot":
@@ -114,7 +129,7 @@ def job_arrived(fleet: Fleet, job: Job) -> bool:
     terms = fleet.policy.terms(job.repo, job.labels)
     pools = [pool for pool in fleet.pools.values() if pool.fits(job.labels, terms)]
     for pool in pools:
-        if pool.dormant:
+        if pool.dormant and job.queued_at >= fleet.marks[f"dormant {pool.subject}"] - CLOCK_SLACK_S:
             pool.dormant = False
             fleet.mark(f"dormant {pool.subject}", None)
     return bool(pools)
@@ -188,7 +203,7 @@ def cloud_said(fleet: Fleet, fact: CloudFact) -> None:
             _listed(fleet, fact)
         case InstanceEnded():
             if host := fleet.instances.get(fact.call.instance_id):
-                instances.gone(fleet, host, reclaimed=False)
+                instances.gone(fleet, host, reclaimed=False, ended_at=fleet.now)
         case ReclaimWarned():
             if host := fleet.instances.get(fact.instance_id):
                 instances.warned(fleet, host)
@@ -212,8 +227,7 @@ def _settle_launch(fleet: Fleet, pool: Pool, call: StartInstances) -> None:
 def _started(fleet: Fleet, pool: Pool, fact: InstancesStarted) -> None:
     _settle_launch(fleet, pool, fact.call)
     for rented in fact.instances:
-        # The answer to a repeat does not say when the first call took effect.
-        _found(fleet, replace(rented, launched_at=min(rented.launched_at, pool.launched_at)))
+        _found(fleet, rented)
     fleet.inventory.due_at = min(fleet.inventory.due_at, fleet.now + LIST_EVERY_S)
     problem = None
     if len(fact.instances) < fact.call.count:
@@ -234,23 +248,29 @@ def _listed(fleet: Fleet, fact: InstancesListed) -> None:
     inventory = fleet.inventory
     listed = {rented.id: rented for rented in fact.instances}
     for name, host in list(fleet.instances.items()):
-        rented, instance = listed.get(name), host.instance
-        assert instance is not None
-        if rented is not None and rented.ended:
-            instances.gone(fleet, host, rented.reclaimed)
-        elif (
-            rented is None
-            and not host.up
-            and inventory.asked_at > instance.rented.launched_at + LISTED_WITHIN_S
-        ):
-            instances.gone(fleet, host, reclaimed=False)
+        _compare(fleet, host, listed.get(name))
     for rented in fact.instances:
         _found(fleet, rented)
+    fleet.mark(LISTED, inventory.asked_at if fleet.instances else None)
     inventory.is_out, inventory.is_read, inventory.failures = False, True, 0
     watchful = any(host.instance and host.instance.warned_at is not None for host in fleet.instances.values())
     every_s = LIST_EVERY_S / 6 if watchful else LIST_EVERY_S if fleet.instances else LIST_IDLE_EVERY_S
     inventory.due_at = min(inventory.due_at, fleet.now + every_s)
     fleet.notice("AWS", None)
+
+
+def _compare(fleet: Fleet, host: Host, listed: Rented | None) -> None:
+    assert host.instance is not None
+    launched_at = host.instance.rented.launched_at
+    ended_at = min(fleet.now, max(launched_at, fleet.marks.get(LISTED, 0)) + OUTLIVES_US_BY_S)
+    if listed is None:
+        if not host.up and fleet.inventory.asked_at > launched_at + LISTED_WITHIN_S:
+            instances.gone(fleet, host, reclaimed=False, ended_at=ended_at)
+    elif listed.ended:
+        instances.gone(fleet, host, listed.reclaimed, ended_at)
+    elif listed.launched_at < launched_at - LAUNCH_BACK_OFF_S[0]:
+        # The answer to a repeated launch does not say when the first call took effect.
+        instances.launched(fleet, host.instance, listed.launched_at)
 
 
 def _failed(fleet: Fleet, fact: CloudFailed) -> None:

@@ -11,7 +11,7 @@ from runyard.core.heat import Heat
 from runyard.core.jobs import Job, JobStatus, Run, owner_of
 from runyard.core.model import Repo, Watch
 from runyard.core.reasons import Problem, Reason
-from runyard.core.record import jobs, reruns
+from runyard.core.record import jobs, losses, reruns
 from runyard.core.timers import Alarm
 
 REPO_HALF_LIFE_S = 86_400.0
@@ -150,6 +150,7 @@ def runs_listed(fleet: Fleet, fact: RunsListed) -> None:
     if newest_page:
         repo.newest_run_id = max([seen_up_to or 0, *(run.id for run in fact.runs)])
         _cover_older_runs(fleet, repo, fact.runs, seen_up_to)
+        losses.newest_listed(fleet, repo.name, fact.runs)
 
 
 def _run_seen_again(fleet: Fleet, watch: Watch, run: Run) -> None:

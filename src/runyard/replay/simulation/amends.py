@@ -5,8 +5,9 @@ from collections.abc import Collection
 from runyard.core.calls import ReadEnding, Rerun
 from runyard.core.facts import Fact
 from runyard.core.fleet import Fleet, Outcome
-from runyard.core.history import Decision
+from runyard.core.history import Decision, RunnerEvent
 from runyard.core.reasons import Reason
+from runyard.core.reruns import CLOCK_SLACK_S
 from runyard.replay.instance import Instance
 from runyard.replay.listener import FAILING_STEP
 from runyard.replay.simulation.broken import require
@@ -25,6 +26,7 @@ class Amends:
         self._world = world
         self._forced = forced
         self._hosts: dict[str, str] = {}  # by runner
+        self._raced: set[str] = set()  # runners that got a job as we removed them, which is reported as that
         self._read_at: dict[int, float] = {}  # by run
         self._uncovered: set[str] = set()  # repos that were left out of the config at some time
 
@@ -38,7 +40,9 @@ class Amends:
             elif type(call) is Rerun:
                 self._check_rerun(world.github.runs.by_id[call.run_id])
         for entry in outcome.history:
-            if type(entry) is Decision and entry.action == "no-rerun":
+            if type(entry) is RunnerEvent and entry.reason is Reason.RACE_LOST:
+                self._raced.add(entry.runner)
+            elif type(entry) is Decision and entry.action == "no-rerun":
                 self.reported[entry.job_id or entry.runner] = entry.reason
                 if entry.job_id is not None:
                     self._check_reason(world.github.runs.jobs[entry.job_id], entry.reason)
@@ -50,6 +54,7 @@ class Amends:
             for job in self._world.github.runs.jobs.values()
             if job.runner and job.attempt == job.run.attempt and self._is_owed(job)
             if self.reported.keys().isdisjoint((job.id, job.runner.name))
+            if job.runner.name not in self._raced
         ]
 
     def _is_owed(self, job: Job) -> bool:
@@ -78,6 +83,7 @@ class Amends:
         own = [
             job for job in failed if FAILING_STEP in job.spec.steps and job.killed_by is None and job.runner
         ]
+        own = [job for job in own if not _looks_like_gate(job, failed)]
         require(all(map(self._is_doubtful, own)), "re-runs: a run that failed by itself was re-run", run.id)
         harmed = any(_was_killed(job) or self._is_doubtful(job) for job in failed)
         require(harmed, "re-runs: a run with no killed job was re-run", run.id)
@@ -102,6 +108,13 @@ class Amends:
             Reason.OWN_FAILURE: any(not self._is_owed(each) for each in others),
         }
         require(true.get(reason, True), "8: a killed job was not re-run, for a false reason", job.id, reason)
+
+
+def _looks_like_gate(job: Job, failed: list[Job]) -> bool:
+    """GitHub does not say what a job needs, and one that fails at once after a kill shows nothing else."""
+    return job.spec.duration_s < 1 and any(
+        _was_killed(each) and (each.ended_at or 0) <= job.created_at + CLOCK_SLACK_S for each in failed
+    )
 
 
 def _is_shut_gate(job: Job) -> bool:

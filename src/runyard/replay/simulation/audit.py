@@ -36,7 +36,8 @@ def _check_jobs(fleet: Fleet) -> None:
         job, runner = demand.job, demand.runner
         require(fleet.watches[job.run_id].live[job_id] is demand, "a job is not watched", job_id)
         require(runner is None or (runner.demand is demand and runner.holds_slot), "half a pair", job_id)
-        require((demand.resting_until is None) != ((Alarm.JOB, job_id) in fleet.timers), "rest", job_id)
+        timed = (Alarm.JOB, job_id) in fleet.timers
+        require(timed == (demand.resting_until is not None) or (timed and demand.strikes), "rest", job_id)
         if job.status is JobStatus.QUEUED and (runner is None or runner.took_job_at is None):
             open_to_runners.add(job_id)
             if runner is None and demand.standing is None and demand.resting_until is None:

@@ -129,7 +129,7 @@ class Promises:
         require(self._stage(call.name) is Stage.DELETING, "6: deleting with no stored intent", call)
         require((target.name if target else call.name) in self._registered, "4: not our runner", call)
         listener = world.listener(call.name)
-        if listener is None or not listener.alive:
+        if listener is None or not listener.alive or (target is None and listener.job is None):
             return
         self._deleted_alive.add(call.name)
         if listener.told_at is not None and listener.phase in (Phase.ASSIGNED, Phase.WORKING):
@@ -176,9 +176,14 @@ class Promises:
             require((Alarm.ERRAND, task_id) in fleet.timers, "6: no deadline", task_id)
 
     def _check_slots_are_kept(self) -> None:
+        """But for a silent instance that is being given up, whose slots nothing will use again."""
+        fleet = self._world.controller.fleet
         for host in self._world.hosts.values():
-            for name in host.listeners:
+            known = fleet.instances.get(host.spec.name) if fleet else None
+            given_up = bool(known and not known.up and known.instance and known.instance.leaving)
+            for name, listener in host.listeners.items():
                 held = self._stage(name) not in (None, Stage.LEFTOVER)
+                held = held or (given_up and listener.job is None)
                 require(held, "5: a slot was freed before its processes were gone", name)
 
 

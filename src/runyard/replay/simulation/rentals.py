@@ -14,6 +14,7 @@ from runyard.replay.simulation.broken import require
 from runyard.replay.world import World
 
 LAUNCH_FORGOTTEN_AFTER_S = 600.0  # one that never got an answer
+_PASSING_MARKS = ("launch", "killed", "judged", "posted")
 
 
 class Rentals:
@@ -32,7 +33,7 @@ class Rentals:
             if type(fact) is InstancesStarted:
                 self._unanswered.pop(fact.call.pool, None)
             elif type(fact) is Commanded:
-                self._hear(fact)
+                self._hear(fleet, fact)
         for call in outcome.cloud_calls:
             if type(call) is StartInstances:
                 self._check_launch(fleet, call)
@@ -48,17 +49,17 @@ class Rentals:
         left += [f"not booted: {name}" for name, each in running.items() if each.host is None]
         for key in world.controller.journal.timers:
             kind, subject, *_ = key.split()
-            if kind in ("launch", "killed", "posted") or (is_instance_id(subject) and subject not in running):
+            if kind in _PASSING_MARKS or (is_instance_id(subject) and subject not in running):
                 left.append(f"a stray mark: {key}")
         return left
 
-    def _hear(self, fact: Commanded) -> None:
+    def _hear(self, fleet: Fleet, fact: Commanded) -> None:
         match fact.command:
             case RetireInstance(name, force=True):
                 self.forced.add(name)
             case SleepPool(pool, force=True):
-                running = self._cloud.running.items()
-                self.forced.update(name for name, each in running if pool in ("", each.spec.name))
+                named = (self._cloud.instances[name] for name in (*self._cloud.running, *fleet.instances))
+                self.forced.update(each.id for each in named if pool in ("", each.spec.name))
 
     def _check_launch(self, fleet: Fleet, call: StartInstances) -> None:
         now, marks = self._world.now, self._world.controller.journal.timers

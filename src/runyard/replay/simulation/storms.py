@@ -100,7 +100,7 @@ class Storms:
         world = self._world
         if world.controller.fleet is not None:
             world.controller.crash()
-            self._faults.ends(self._random.choice((*_LONG_SPANS_S, 1.5 * ABANDONED_AFTER_S)), world.start)
+            self._faults.ends(self._random.choice((*_LONG_SPANS_S, 4 * ABANDONED_AFTER_S)), world.start)
 
     def leave_orphan(self) -> None:
         """As after a restore of the store from a backup."""

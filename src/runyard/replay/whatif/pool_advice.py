@@ -52,6 +52,10 @@ def _descend(setup: Setup, judge: Judge, peak_jobs: dict[str, int]) -> Setup:
             best = next(each for each in setup.policy.pools if each.name == pool.name)
             tried = step(best, setup.boot_s[pool.name], peak_jobs[pool.name], judge(setup)[0])
             setup = min((setup, *map(setup.with_pool, tried)), key=judge)
+        # A size that helped a little while the target was missed may not be needed to meet it.
+        best = next(each for each in setup.policy.pools if each.name == pool.name)
+        as_large = replace(best, slots=pool.slots, max=max(best.min, pool.max), hourly_usd=pool.hourly_usd)
+        setup = min(setup, setup.with_pool(as_large), key=judge)
     return setup
 
 
