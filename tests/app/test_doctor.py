@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 
+from runyard.app.cleanup_report import UpkeepReport
 from runyard.app.doctor import examination, machine
 from runyard.app.service import places
 from runyard.cli.doctor import doctor
@@ -111,6 +112,16 @@ def test_an_agents_service_is_checked_with_no_credential(yard, examine, monkeypa
     assert examine(config) == (1, {"service-down": "fault", "workflows-unread": "unknown"})
 
 
+def test_containers_and_postgresql_are_checked_in_place_of_this_machines_own(yard, examine):
+    hook = {"ACTIONS_RUNNER_HOOK_JOB_STARTED": "/in-the-image.sh"}
+    yard.sandbox.put_files("acme/app", {".github/workflows/ci.yml": WORKFLOW + "# ~/.cache/ms-playwright\n"})
+    yard.configure(
+        host={"containers": {"image": "ci", "socket": str(yard.folder / "no.sock")}, "env": hook},
+        store={"url": f"postgresql:///runyard?host={yard.folder}"},
+    )
+    assert examine()[1] == {"in-image": "unknown", "engine-unreachable": "warning", "store-unusable": "fault"}
+
+
 def test_the_stack_is_compared_with_the_config(yard, aws, examine):
     yard.configure(pools=POOL)
     assert examine() == (1, {"stack-missing": "fault"})
@@ -132,7 +143,7 @@ async def test_the_dashboard_gets_both_reports_from_the_background(yard):
     (yard.state_dir / "host/work/acme/app/1").mkdir(parents=True)
     app = FastAPI()
     app.include_router(
-        upkeep_router(SimpleNamespace(settings=load_settings(yard.config_file), look=no_state))
+        upkeep_router(UpkeepReport(SimpleNamespace(settings=load_settings(yard.config_file), look=no_state)))
     )
     async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://app") as client:
         answer = (await client.get("/upkeep")).json()

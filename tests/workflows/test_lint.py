@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 from subprocess import run
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from runyard.app.lint_capacity import capacity_of
 from runyard.config.load import load_settings
 from runyard.workflows.lint import lint_files
 from runyard.workflows.matrix import expand
+from runyard.workflows.rules import CANCELLING, NO_FORKS
 from runyard.workflows.tools import needed_tools
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples/workflows").glob("*.yml"))
@@ -169,6 +171,16 @@ def test_a_fork_is_reported_on_own_hosts_of_a_public_repository_unless_guarded(f
     assert not reaches("${{ github.event.pull_request.head.repo.fork && 'ubuntu-latest' || 'own' }}")
 
 
+@pytest.mark.parametrize("event", ["pull_request", "pull_request_target"])
+def test_the_fixes_that_are_offered_work_and_leave_a_push_alone(fleet, event):
+    def found(on):
+        steps = "steps: [{run: gh pr checkout 1}]"
+        text = workflow("own", f"if: {NO_FORKS}", steps, on=on, top=f"{CANCELLING}\n", timeout=None)
+        return rules(fleet, text, "acme/open")
+
+    assert found(event) == found("push") == ["no-timeout"]
+
+
 def test_a_fork_is_reported_where_the_hosts_or_the_repository_are_unknown(tmp_path):
     def levels(fleet):
         found = lint(fleet, workflow("[self-hosted, gpu]", on="pull_request", top=CANCELS), repo="")
@@ -194,6 +206,14 @@ def test_a_reusable_workflow_is_judged_by_its_callers_and_a_broken_file_stops_no
 @pytest.mark.parametrize("more", ['agents.listen = "127.0.0.1:0"', 'tiers.order = ["studio", "laptop"]'])
 def test_no_label_is_called_unmatched_while_there_may_be_other_hosts(tmp_path, more):
     assert rules(capacity(tmp_path, more), workflow("gpu")) == ["unverified-label"]
+
+
+@pytest.mark.parametrize(("pool", "rule"), [("big", "unmatched-label"), ("", "unverified-label")])
+def test_a_host_that_has_not_reported_may_have_any_label_but_a_booting_instance_may_not(tmp_path, pool, rule):
+    (tmp_path / "config.toml").write_text(CONFIG)
+    host = SimpleNamespace(name="new", pool=pool, labels=[], slots=0, standing=[])
+    state = SimpleNamespace(hosts=[host], pools=[], unmanaged=[])
+    assert rules(capacity_of(load_settings(tmp_path / "config.toml"), state), workflow("gpu")) == [rule]
 
 
 def test_include_extends_the_legs_that_exclude_left_and_adds_those_that_match_none():
@@ -243,6 +263,12 @@ def test_the_tools_of_a_job_are_those_that_it_runs_and_does_not_install():
         ("docker", "big"),
         *((tool, "own", "self-hosted") for tool in ("docker", "make", "jq", "brew")),
     }
+
+
+@pytest.mark.parametrize("first", ["source ~/.cargo/env", 'echo "$HOME/.cargo/bin" >> "$GITHUB_PATH"'])
+def test_a_job_that_extends_its_own_path_needs_nothing_on_the_hosts(first):
+    text = workflow("own", "steps:", f"- run: {first}", "- run: cargo test")
+    assert needed_tools({"ci.yml": text.encode()}) == []
 
 
 def test_the_examples_pass_actionlint_and_our_own_lint(fleet, program):

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 from runyard.config import state_files
 from runyard.config.settings import Settings
-from runyard.core.planner.keeping import idle_window_s
 from runyard.core.pools import PoolSpec
 from runyard.core.rental import Pool
 from runyard.core.rules import Mode
-from runyard.host.standing.roll import Roll
 from runyard.insight.pools import PoolView
 from runyard.insight.state import State
 from runyard.workflows.capacity import Capacity, Offer, Rent
@@ -33,6 +31,8 @@ def capacity_of(settings: Settings, state: State | None) -> Capacity:
 
 
 def _pool(spec: PoolSpec, view: PoolView | None) -> Offer:
+    from runyard.core.planner.keeping import idle_window_s  # slow to import
+
     fresh = Pool(spec)
     boot_s, idle_s = (view.boot_s, view.idle_s) if view else (fresh.boot_s, idle_window_s(fresh, 0))
     hourly_usd = view.instances[0].hourly_usd if view and view.instances else spec.hourly_usd
@@ -70,6 +70,12 @@ def _beyond_the_config(settings: Settings) -> str:
         return "there is no config to describe the fleet. Pass --config"
     if others or settings.agents.listen or os.path.exists(settings.state_dir / state_files.INVITATION):
         return "only the running controller knows the other hosts. Run this beside it"
-    if os.path.exists(Roll(settings.state_dir).path):
+    if os.path.exists(settings.state_dir) and _has_roll(settings):
         return "only the running controller knows the standing runners. Run this beside it"
     return ""
+
+
+def _has_roll(settings: Settings) -> bool:
+    from runyard.host.standing.roll import Roll  # slow to import
+
+    return os.path.exists(Roll(settings.state_dir).path)

@@ -18,6 +18,14 @@ from runyard.workflows.schedules import MONTH_HOURS, wakefulness
 AWAKE_SHARE = 0.1
 FREQUENT_RUNS_A_DAY = 12
 SHOWN_CHARACTERS = 160
+# Fixes to paste. Neither may skip or cancel the run of a push, which can be a deploy.
+NO_FORKS = (
+    "github.event.pull_request == null || github.event.pull_request.head.repo.full_name == github.repository"
+)
+CANCELLING = (
+    "concurrency: {group: '${{ github.workflow }}-${{ github.event.number || github.run_id }}', "
+    "cancel-in-progress: true}"
+)
 
 _PULLS_CODE = re.compile(r"pull_request\.(head\.(sha|ref)|merge_commit_sha)|head_ref|refs/pull/")
 _FETCHES = re.compile(
@@ -184,11 +192,8 @@ def uncancelled_runs(check: Check) -> Iterator[Finding]:
         if each.leg.occasion.supersedes and not any(map(_cancels, each.leg.calls)):
             message = (
                 f"After a further push to a pull request, job {each.leg.calls[0].job.key} of the older run "
-                "still takes a slot. Add `concurrency: {group: '${{ github.workflow }}-${{ github.ref }}', "
-                "cancel-in-progress: true}`."
+                f"still takes a slot. Add `{CANCELLING}`."
             )
-            if each.leg.occasion.event == "pull_request_target":  # whose ref is that of the base
-                message = message.replace("github.ref", "github.event.number")
             yield _on_trigger(each.leg, Rule.NO_CANCEL_SUPERSEDED, message)
             return
 
@@ -220,9 +225,11 @@ def forks_on_own_hosts(check: Check) -> Iterator[Finding]:
             says = (
                 f"runs code from a fork's pull request on {hosts[0]}, which outlives the job. {move} it to "
                 "a pool or to GitHub's runners, or add "
-                "`if: github.event.pull_request.head.repo.full_name == github.repository`"
+                f"`if: {NO_FORKS}`"
             )
             yield _on(leg.job, "runs-on", Rule.FORK_ON_OWN_HOST, level, says)
+            if not public:  # one is enough for what may not apply
+                return
 
 
 def _runs_the_pulls_code(leg: Leg) -> bool:

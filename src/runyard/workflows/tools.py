@@ -39,6 +39,7 @@ _COMMAND = re.compile(
     re.MULTILINE,
 )
 _INSTALLS = re.compile(r"\b(install|add|enable|venv|command -v|which)\b")
+_SETS_PATH = re.compile(r"GITHUB_PATH|\bPATH=|^[ \t]*+(source|\.|eval) ", re.MULTILINE)
 _SYSTEMS = {"linux": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
@@ -82,7 +83,7 @@ def _step_tools(step: Table, installed: set[str]) -> Iterator[tuple[str, int]]:
     action = as_text(step.get("uses")).lower()
     if action.startswith(("docker://", "docker/build-push-action", "docker/login", "docker/setup-buildx")):
         yield "docker", step.lines["uses"]
-    elif action.startswith("./") or re.search(r"\b(mise|asdf|nix|devbox)\b", action):
+    elif action.startswith("./") or re.search(r"\b(mise|asdf|nix|devbox)\b", action) or _extends_path(step):
         installed |= KNOWN_TOOLS - {"docker", "git"}  # it could install anything
     elif re.search("setup|install|toolchain", action):
         installed |= _named_in(action)
@@ -93,6 +94,10 @@ def _step_tools(step: Table, installed: set[str]) -> Iterator[tuple[str, int]]:
                 yield from ((tool, step.lines["run"]) for tool in tools)
             if _INSTALLS.search(command):
                 installed |= _named_in(command)
+
+
+def _extends_path(step: Table) -> bool:
+    return "PATH" in table(step.get("env")) or bool(_SETS_PATH.search(as_text(step.get("run"))))
 
 
 def _named_in(text: str) -> set[str]:

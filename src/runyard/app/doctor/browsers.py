@@ -29,7 +29,7 @@ def caches(visit: Visit) -> Iterator[Finding]:
                 says = f"{lock.path} is left from an install that died"
                 yield Finding(Level.WARNING, "stale-dirlock", says, "Run `runyard cleanup --apply`")
     sized = [Finding(Level.OK, "browser-cache", f"{c.name}: {c.gb:.2f} GB") for c in grounds.browser_caches()]
-    yield from sized or [Finding(Level.OK, "no-browser-cache", "No browser has been downloaded")]
+    yield from sized or [Finding(Level.OK, "no-browser-cache", "No browser is kept on this machine")]
 
 
 def _shared(cache: Path, runners: list[Enrolled]) -> Finding:
@@ -44,7 +44,7 @@ def _shared(cache: Path, runners: list[Enrolled]) -> Finding:
 
 def named_by(visit: Visit, repo: str, files: Mapping[str, bytes]) -> Iterator[Finding]:
     names = [Path(name).name for name, content in files.items() if USUAL_NAME.encode() in content]
-    if names and visit.here.host.spec.slots > 1:
+    if names and visit.here.host.spec.slots > 1 and not visit.here.host.launcher:
         says = (
             f"{repo} {some(names)}: a job that names Playwright's usual cache shares it with other such jobs"
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 
-from runyard.app.doctor import at_github, browsers, machine, services, tools
+from runyard.app.doctor import at_github, browsers, launcher, machine, services, store, tools
 from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit, runs_jobs
 from runyard.app.service.places import Configs
@@ -28,16 +28,19 @@ ORDER = (
     "webhook",
     "clock",
     "runner",
+    "launcher",
     "disk",
     "hooks",
     "services",
     "tools",
     "browsers",
+    "store",
     "stack",
     "fleet",
 )
 _ON_A_HOST = {
     "runner": machine.runner,
+    "launcher": launcher.launcher,
     "disk": machine.disk,
     "hooks": machine.hooks,
     "tools": tools.usual,
@@ -75,6 +78,9 @@ class _Exam:
         blocking = {"services": services.services, "credentials": machine.secrets}
         blocking |= _ON_A_HOST if runs_jobs(visit.configs) else {}
         blocking |= {"stack": _stack} if visit.settings.aws.pools else {}
+        blocking |= (
+            {"store": store.store} if visit.settings.store_url and visit.configs.has_controller else {}
+        )
         await asyncio.gather(
             *(self._check(name, _blocking(partial(check, visit))) for name, check in blocking.items()),
             self._check("clock", at_github.clock(visit)),

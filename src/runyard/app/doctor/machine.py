@@ -1,6 +1,7 @@
 """This machine, as a host."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,7 @@ from runyard.host.standing.sight import Sight
 from runyard.host.upkeep.standing import work_folder
 from runyard.insight.wording import explain
 
+_HAS_PASSWORD = re.compile(r"://[^/@:]*:[^/]+@|[?&]password=")
 _INSTALL_HOOKS = "Run `runyard hooks install --apply --restart`"
 
 
@@ -43,6 +45,7 @@ def secrets(visit: Visit) -> Iterator[Finding]:
         github.app.private_key_file if github.app else None,
     ]
     files += [folder / state_files.TOKEN, folder / state_files.IDENTITY, folder / state_files.AGENT_KEY]
+    files += [visit.settings.file] if _HAS_PASSWORD.search(visit.settings.store_url or "") else []
     for file in filter(None, files):
         if os.path.isfile(file) and all(_is_open(each) for each in (file, *file.resolve().parents)):
             fix = f"Run `chmod 600 {quote(str(file))}`"
@@ -63,7 +66,8 @@ def _is_open(path: Path) -> bool:
 def runner_versions(visit: Visit) -> dict[str, str]:
     """By host or by standing runner."""
     standing = {each.name: version_of(each.folder) for each in visit.grounds.standing()}
-    return standing | {visit.here.host.spec.name: version_of(_program(visit))}
+    host = visit.here.host
+    return standing | ({host.spec.name: version_of(_program(visit))} if host.needs_program else {})
 
 
 def _program(visit: Visit) -> Path:
@@ -76,9 +80,11 @@ def runner(visit: Visit) -> Iterator[Finding]:
         job_account(host.run_as)
     if host.runner_dir:
         checked_runner_dir(host.runner_dir, account_of(jobs.uid))
-    if not is_runner(program):
+    if not host.needs_program:
+        yield Finding(Level.OK, "runner-in-image", "Single-use runners use their image's own")
+    elif not is_runner(program):
         yield Finding(Level.OK, "runner-to-come", "GitHub's runner is downloaded when runyard first starts")
-    elif missing := missing_libraries(program, jobs.env):
+    elif not host.launcher and (missing := missing_libraries(program, jobs.env)):
         yield explained(Level.FAULT, host.spec.name, explain(Reason.MISSING_LIBRARIES, ", ".join(missing)))
     else:
         yield Finding(Level.OK, "runner", f"Version {version_of(program) or 'unknown'}, in {program}")

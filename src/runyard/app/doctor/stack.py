@@ -36,6 +36,9 @@ async def published_state(settings: Settings) -> State | None:
 
 
 def stack(visit: Visit) -> Iterator[Finding]:
+    for pool in visit.state.pools if visit.state else ():
+        if pool.held:
+            yield explained(Level.WARNING, f"The pool {pool.name}", pool.held)
     aws = visit.settings.aws
     try:
         deployment = load_deployment(Account(aws.stack, aws.region))
@@ -50,9 +53,6 @@ def stack(visit: Visit) -> Iterator[Finding]:
     controller = "the Lambda" if deployment.serverless else "a machine of yours"
     well = Finding(Level.OK, "stack", f"{aws.stack} is deployed with every pool, for {controller} to drive")
     yield from [*_drift(visit, deployment)] or [well]
-    for pool in visit.state.pools if visit.state else ():
-        if pool.held:
-            yield explained(Level.WARNING, f"The pool {pool.name}", pool.held)
 
 
 def _drift(visit: Visit, deployment: Deployment) -> Iterator[Finding]:

@@ -121,8 +121,9 @@ def _serves(visit: Visit, shell: _Shell, repo: str, labels: frozenset[str]) -> b
 
 def _shells(visit: Visit) -> Iterator[_Shell]:
     grounds, spec = visit.grounds, visit.here.host.spec
-    path = visit.here.host.env.get("PATH") or _agents_path(visit) or grounds.jobs.env["PATH"]
-    yield _Shell(spec.name, "", spec.labels, grounds.jobs.uid, path, "host.env.PATH")
+    if not grounds.in_images:
+        path = visit.here.host.env.get("PATH") or _agents_path(visit) or grounds.jobs.env["PATH"]
+        yield _Shell(spec.name, "", spec.labels, grounds.jobs.uid, path, "host.env.PATH")
     hosts = visit.state.hosts if visit.state else []
     known = {each.key: frozenset(each.labels) for host in hosts for each in host.standing if each.labels}
     for runner, home in grounds.standing_homes():
