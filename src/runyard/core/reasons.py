@@ -131,6 +131,7 @@ class Reason(StrEnum):
     # Why an instance is started or ended, besides JOB_QUEUED and OPERATOR.
     HEADROOM = "headroom"
     POOL_MINIMUM = "pool-minimum"
+    INSTANCE_READY = "instance-ready"
     INSTANCE_IDLE = "instance-idle"
     INSTANCE_UNFIT = "instance-unfit"
     NEVER_REPORTED = "never-reported"

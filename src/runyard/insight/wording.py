@@ -229,6 +229,7 @@ WORDING: dict[Reason, Wording] = {
     Reason.CLOUD_ERROR: Wording("AWS cannot be reached, or answered with an error", "It is tried again"),
     Reason.HEADROOM: Wording("The pool is nearly full, and more work is likely"),
     Reason.POOL_MINIMUM: Wording("The pool keeps at least its min of instances"),
+    Reason.INSTANCE_READY: Wording("The instance has booted, and can start runners"),
     Reason.INSTANCE_IDLE: Wording("The instance has had no job for its idle window"),
     Reason.INSTANCE_UNFIT: Wording(
         "The instance cannot start runners, or has gone silent", "See `runyard pool logs`"

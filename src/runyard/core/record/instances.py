@@ -75,7 +75,7 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
             known = f"boot {pool.subject}" in fleet.marks
             pool.boot_s += (boot_s - pool.boot_s) * (NEWEST_BOOT_WEIGHT if known else 1)
             fleet.mark(f"boot {pool.subject}", pool.boot_s)
-        note(fleet, instance, "instance-ready", Reason.LISTENING)
+        note(fleet, instance, "instance-ready", Reason.INSTANCE_READY)
         fleet.outcome.history.append(instance.record())
         fleet.rematch = True
     fleet.resize |= instance.leaving is not None
