@@ -5,6 +5,8 @@ Its hosts only speak the protocol, over the real link, and each has a job in eve
 
 import asyncio
 import json
+import logging
+import random
 import resource
 import signal
 import tempfile
@@ -81,6 +83,7 @@ class _BusyHost:
         self.uplink.report(HostReport(self.spec, self.version, self.runners))
 
     async def run(self) -> None:
+        await asyncio.sleep(random.uniform(0, REPORT_EVERY_S))
         async with in_background(self.uplink.run(self.want, self.heard.append)):
             while True:
                 self.report()
@@ -88,6 +91,8 @@ class _BusyHost:
 
 
 async def _measure(fleet: Controllers) -> Figures:
+    # uvloop complains of each handshake that an agent gives up, and here they all share one loop.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     sample = await _sample_delivery(fleet)
     hosts = [_BusyHost(number, Invitation.parse(fleet.invite(f"h{number}"))) for number in range(HOSTS)]
     process, peaks_mb = psutil.Process(fleet.yard.process.pid), []

@@ -329,3 +329,21 @@ async def test_an_agent_leaves_a_leader_that_may_not_act_and_finds_the_next_afte
     new.is_working = True
     await agent.connected()
     assert (list(new.send), new.hellos[-1].epoch) == (["studio"], 7)
+
+
+async def test_agents_that_wait_for_a_slow_store_do_not_give_way_to_the_next(centre, monkeypatch):
+    monkeypatch.setattr(hub, "MOST_STRANGERS", 1)
+    store_answers = asyncio.Event()
+
+    async def admit(hello):
+        centre.hellos.append(hello)
+        await store_answers.wait()
+
+    centre.admit = admit
+    first = (await centre.start()).agent()
+    await eventually(lambda: centre.hellos, "the first hello")
+    monkeypatch.setattr(hub, "STRANGER_GRACE_S", 0)
+    await asyncio.sleep(5 * hub.RETRY_ACCEPT_S)
+    store_answers.set()
+    await first.connected()
+    assert len(centre.hellos) == 1

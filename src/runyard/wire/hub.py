@@ -1,6 +1,7 @@
 """The controller's end: accepts agents, and passes their reports up and their orders down."""
 
 import asyncio
+import math
 import socket
 import ssl
 import time
@@ -69,7 +70,7 @@ class Hub:
         self._silence_s = silence_s
         self._welcome = Welcome()
         self._links: dict[str, _Link] = {}
-        self._strangers: dict[asyncio.Task[None], float] = {}  # to the time of arrival, oldest first
+        self._strangers: dict[asyncio.Task[None], float] = {}  # to the time of arrival
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -113,7 +114,7 @@ class Hub:
     async def _make_room(self) -> None:
         """A crowd of real agents waits its turn, and idle connections cannot keep them out."""
         while len(self._strangers) >= MOST_STRANGERS:
-            oldest, since = next(iter(self._strangers.items()))
+            oldest, since = min(self._strangers.items(), key=lambda each: each[1])
             if time.monotonic() > since + STRANGER_GRACE_S:
                 del self._strangers[oldest]
                 oldest.cancel()
@@ -149,14 +150,20 @@ class Hub:
         return Channel(reader, asyncio.StreamWriter(transport, protocol, reader, loop), self._silence_s)
 
     async def _answer(self, channel: Channel, hello: Hello, peer: str) -> None:
+        task = asyncio.current_task()
+        assert task is not None
         if hello.protocol == PROTOCOL:
+            # It now waits for us. Were it to give way, a slow store would never finish with any of a crowd.
+            self._strangers[task] = math.inf
             try:
                 ground = await self._admit(hello)
             except NotLeading:
+                self._strangers[task] = time.monotonic()
                 await channel.part(Standby())
                 return
         else:
             ground = Ground.UPGRADE_AGENT if hello.protocol < PROTOCOL else Ground.UPGRADE_CONTROLLER
+        self._strangers[task] = time.monotonic()
         last_word = refusal(ground, hello.host) if ground else await self._serve(channel, hello, peer)
         if last_word:
             log.warning("agent refused", host=hello.host, address=peer, reason=str(last_word.ground))

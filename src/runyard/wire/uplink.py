@@ -33,7 +33,7 @@ log = structlog.get_logger()
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 10.0
 NEXT_ADDRESS_AFTER_S = 0.25
-ASK_STANDBY_EVERY_S = 0.5
+ASK_STANDBY_AFTER_S = (0.5, 1.5)  # spread, since a whole fleet asks at once
 LAST_RETRY_OF_SEVERAL_S = 2.0  # with several controllers, another is about to lead
 _EPOCHS_PER_CONNECTION = 2**48
 
@@ -122,7 +122,8 @@ class Uplink:
                 except LINK_FAILURES as error:
                     failures[address] = error
                     if isinstance(error, NotLeading):
-                        dials[asyncio.create_task(self._dial(address, ASK_STANDBY_EVERY_S))] = address
+                        again_in_s = random.uniform(*ASK_STANDBY_AFTER_S)
+                        dials[asyncio.create_task(self._dial(address, again_in_s))] = address
         finally:
             for dial in dials:
                 if not dial.cancel() and isinstance(spare := dial.result(), Channel):
