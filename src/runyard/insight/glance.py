@@ -25,6 +25,7 @@ _NEEDS_NO_CHANGE = frozenset(
         Reason.INSTANCE_BOOTING,
         Reason.SLOT_SOONER,
         Reason.RUNNER_INSTALLING,
+        Reason.IMAGE_PULLING,
         Reason.OFF_HOURS,
     )
 )
