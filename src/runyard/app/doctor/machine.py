@@ -91,6 +91,8 @@ def runner(visit: Visit) -> Iterator[Finding]:
 
 
 def disk(visit: Visit) -> Iterator[Finding]:
+    if visit.here.host.kubernetes:  # its jobs use the nodes' disks
+        return
     grounds = visit.grounds
     yield _room(visit, grounds.paths.base)
     devices = {_device(grounds.paths.base)}
