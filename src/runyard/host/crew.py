@@ -99,10 +99,8 @@ class Crew:
         self._launcher.close()
 
     def look(self, thorough: bool) -> None:
-        for (
-            report,
-            handle,
-        ) in self._launcher.strays():  # any may have a job; the rest are then cleaned as usual
+        # Any may have a job. The rest are then cleaned as usual.
+        for report, handle in self._launcher.strays():
             self._take(Record(report, handle))
         if thorough:
             self._launcher.refresh()

@@ -17,6 +17,7 @@ from tests.support.waiting import until
 MANIFESTS = Path(__file__).parents[3] / "deploy/kubernetes"
 NAMESPACE = "runyard-runners"
 RUNNERS = f"/api/v1/namespaces/{NAMESPACE}"
+_CONTROLLERS = ("garbage-collector", "resourcequota", "serviceaccount", "disruption")
 
 
 def shipped(filename):
@@ -48,10 +49,10 @@ class ControlPlane(ExitStack):
         self.enter_context(self._http)
         until(self._is_ready, "the API server to be ready", 90)
         common = {"kubeconfig": self.kubeconfig("admin", "admin"), "leader_elect": "false", "secure_port": 0}
-        controllers = "garbage-collector-controller,resourcequota-controller,serviceaccount-controller"
+        controllers = ",".join(f"{each}-controller" for each in _CONTROLLERS)
         self._run("kube-controller-manager", controllers=controllers, **common)
         self._run("kube-scheduler", **common)
-        for document in (*shipped("access.yaml"), *shipped("agent.yaml")):
+        for document in (*shipped("access.yaml"), *shipped("agent.yaml"), *shipped("budget.yaml")):
             self.apply(document)
         until(lambda: self.items(f"{RUNNERS}/serviceaccounts"), "the default account", 90)
         token = self.call("POST", "/api/v1/namespaces/runyard/serviceaccounts/agent/token", {})

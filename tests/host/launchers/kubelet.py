@@ -21,6 +21,7 @@ class Kubelet:
         self._plane, self._folder = plane, folder
         self._processes, self._told, self._ended = {}, {}, set()
         self._stop = threading.Event()
+        self.is_pulling = False  # a pull outlasts the deletion of its pod
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Logs)
@@ -56,7 +57,9 @@ class Kubelet:
 
     def _tend(self, name, pod, is_deleted):
         process = self._processes.get(name)
-        if process and process.poll() is not None:
+        if self.is_pulling:
+            self._report(pod, "Pending", waiting={"reason": "ContainerCreating"})
+        elif process and process.poll() is not None:
             _end(self._processes.pop(name))
             self._ended.add(name)
             phase = "Failed" if process.returncode else "Succeeded"

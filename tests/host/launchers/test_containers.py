@@ -1,5 +1,6 @@
 import json
 import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from runyard.config.settings import ContainerSettings, Image, Images
 from runyard.core.hosts import Phase
 from runyard.core.reasons import Reason
+from runyard.host.containers.engine import Engine
+from runyard.host.containers.platform import Trouble
 from runyard.sandbox import standin
 from tests.host.launchers import contract
 from tests.host.launchers.podman import IMAGE, Podman
@@ -42,16 +45,31 @@ def site(rig, podman):
     rig.stop()
 
 
-def test_containers_keep_the_contract(site):
+@contextmanager
+def outage_that_sends_nobody_to_another_engine(site, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{site.podman.socket}")
+    engine = Engine(replace(site.containers, socket=None), "nobody")
+    assert engine.containers() == []
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{site.rig.folder}/another.sock")
+    with site.podman.stopped():
+        with pytest.raises(Trouble):
+            engine.containers()
+        yield
+    assert engine.containers() == []
+
+
+def test_containers_keep_the_contract(site, monkeypatch):
     contract.check_contract(site)
     contract.lost_records_are_rebuilt_and_orphans_swept(site)
-    contract.an_outage_is_unknown_and_ends_no_job(site, site.podman.stopped(), Reason.ENGINE_UNREACHABLE)
+    outage = outage_that_sends_nobody_to_another_engine(site, monkeypatch)
+    contract.an_outage_is_unknown_and_ends_no_job(site, outage, Reason.ENGINE_UNREACHABLE)
 
 
 def test_labels_choose_the_image_and_a_missing_one_costs_only_its_own_jobs(site):
     rig, api = site.rig, site.podman.api
     missing = site.github.url.removeprefix("http://") + "/node"  # it answers, but is no registry
-    images = Images(IMAGE, (Image(missing, frozenset({"node"})),))
+    misspelt = Image(f"{missing}/Capitals", frozenset({"never"}))
+    images = Images(IMAGE, (Image(missing, frozenset({"node"})), misspelt))
     spec = replace(SPEC, labels=SPEC.labels | {"node"})
     site.start_agent(spec=spec, containers=replace(site.containers, images=images))
     until(lambda: rig.reports[-1].stale, "the image to be missed")

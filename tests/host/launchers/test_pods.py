@@ -1,5 +1,6 @@
 """One test holds every scenario, so that the control plane starts once however tests are spread."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -19,16 +20,22 @@ from tests.support.waiting import until
 class NamespaceSite(contract.Site):
     """Its settings are those of the shipped ConfigMap, and its rights those of the shipped account."""
 
-    def __init__(self, rig, plane):
+    def __init__(self, rig, plane, kubelet):
         for filename, text in shipped("agent.yaml")[0]["data"].items():
             (plane.folder / filename).write_text(text)
         given = load_settings(plane.folder / "config.toml").host.kubernetes
-        self.plane = plane
+        self.plane, self.kubelet = plane, kubelet
         self.pods = replace(given, images=Images(IMAGE), kubeconfig=plane.agents_kubeconfig)
         super().__init__(rig, None, kubernetes=self.pods)
 
     def remains(self):
         return self.plane.items(f"{RUNNERS}/pods") or self.plane.items(f"{RUNNERS}/secrets")
+
+    @contextmanager
+    def outage(self):
+        with pytest.MonkeyPatch.context() as patch, self.plane.frozen():
+            patch.setattr(survey, "ANSWER_WITHIN_S", 1)
+            yield
 
     def problem_of(self, name, **changes):
         self.start_agent(kubernetes=replace(self.pods, **changes))
@@ -41,9 +48,8 @@ class NamespaceSite(contract.Site):
 @pytest.fixture
 def site(program, rig, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(survey, "ANSWER_WITHIN_S", 5)
-    with ControlPlane(program, tmp_path) as plane, Kubelet(plane.start(), rig.folder / "node"):
-        yield NamespaceSite(rig, plane)
+    with ControlPlane(program, tmp_path) as plane, Kubelet(plane.start(), rig.folder / "node") as kubelet:
+        yield NamespaceSite(rig, plane, kubelet)
         rig.stop()
 
 
@@ -51,8 +57,9 @@ def site(program, rig, tmp_path, monkeypatch):
 def test_a_namespace_is_a_host(site):
     contract.check_contract(site)
     contract.lost_records_are_rebuilt_and_orphans_swept(site)
-    contract.an_outage_is_unknown_and_ends_no_job(site, site.plane.frozen(), Reason.CLUSTER_UNREACHABLE)
+    contract.an_outage_is_unknown_and_ends_no_job(site, site.outage(), Reason.CLUSTER_UNREACHABLE)
     the_agents_own_pod_is_admitted(site)
+    a_pull_that_outlasts_its_launch_costs_no_slot(site)
     a_pod_holds_no_credential_and_its_eviction_loses_the_runner(site)
     what_keeps_a_pod_from_running_is_a_reason(site)
     a_quota_refusal_sends_the_job_to_the_next_tier(site)
@@ -63,6 +70,19 @@ def the_agents_own_pod_is_admitted(site):
     spec["volumes"].append({"name": "state", "emptyDir": {}})
     pod = {"metadata": {"name": "agent"}, "spec": spec}
     assert site.plane.call("POST", "/api/v1/namespaces/runyard/pods?dryRun=All", pod)["kind"] == "Pod"
+
+
+def a_pull_that_outlasts_its_launch_costs_no_slot(site):
+    rig, site.kubelet.is_pulling = site.rig, True
+    rig.launch("late")
+    pods = f"{RUNNERS}/pods"
+    until(lambda: [pod for pod in site.plane.items(pods) if "containerStatuses" in pod["status"]], "a pull")
+    site.ask_to_stop("late")
+    assert rig.reaches("late", Phase.EXITED).problem is None
+    assert site.plane.items(pods)
+    assert rig.reports[-1].not_ready is None
+    site.kubelet.is_pulling = False
+    site.await_nothing_left()
 
 
 def a_pod_holds_no_credential_and_its_eviction_loses_the_runner(site):
@@ -78,7 +98,12 @@ def a_pod_holds_no_credential_and_its_eviction_loses_the_runner(site):
     assert secret["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["uid"]
 
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted"}}
-    plane.call("POST", f"{RUNNERS}/pods/evicted/eviction", eviction)
+    evict = "POST", f"{RUNNERS}/pods/evicted/eviction", eviction
+    budgets = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets"
+    until(lambda: plane.items(budgets)[0]["status"]["expectedPods"], "the budget to count the pod")
+    assert plane.call(*evict, may_fail=True)["code"] == 429
+    plane.call("DELETE", budgets)
+    plane.call(*evict)
     ended = rig.reaches("evicted", Phase.EXITED)
     assert (ended.job_name, ended.result, ended.problem.reason) == ("test", "", Reason.POD_EVICTED)
     site.await_nothing_left()

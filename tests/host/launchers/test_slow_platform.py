@@ -113,3 +113,27 @@ def test_a_job_that_floods_the_output_does_not_look_idle_to_the_next_agent(playe
     played.outputs["r"] = "noise\n" * MOST_LINES
     instance = launch(played, "r")
     until(lambda: instance.look(thorough=False).worker, "it to count as busy")
+
+
+@pytest.mark.parametrize("lost", ["", "unable to retrieve container logs for containerd://1f"])
+def test_a_runner_whose_output_is_lost_is_unknown_and_is_not_stopped(played, lost):
+    instance = launch(played, "r")
+    until(lambda: instance.look(thorough=False).listened, "it to listen")
+    played.outputs["r"] = lost
+    played.launcher.refresh()
+    instance.signal(kill=False)
+    read_again(played)
+    with pytest.raises(OSError, match="output is lost"):
+        instance.look(thorough=True)
+    assert not played.stopped
+
+
+def test_a_job_whose_name_says_that_it_has_completed_is_still_at_work(played):
+    played.outputs["r"] = WORKING + "2026-01-31 12:00:02Z: Job test completed with result: Succeeded\n"
+    instance = launch(played, "r")
+    assert until(lambda: (seen := instance.look(thorough=False)).job_name and seen, "the job").worker
+
+
+def read_again(played):
+    reads = len(played.reads)
+    until(lambda: len(played.reads) >= reads + 2, "a whole new reading")

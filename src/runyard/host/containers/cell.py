@@ -6,10 +6,14 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import structlog
+
 from runyard.core.reasons import Problem
 from runyard.host.containers.platform import Container, Platform, State, Trouble
 from runyard.host.containers.script import read_output
 from runyard.host.launcher import Sighting
+
+log = structlog.get_logger()
 
 READ_BUSY_EVERY_S = 5.0
 AWAIT_LAST_OUTPUT_S = 10.0
@@ -28,7 +32,7 @@ class Cell:
         self._platform = platform
         self._container: Container | None = None
         self._problem: Problem | None = None
-        self._read_at = -math.inf
+        self._read_at = self._rests_until = -math.inf
         self._waits_since = self._ended_at = math.inf
         self._signal: tuple[bool, int] | None = None  # whether to kill, and the signs of a job by then
 
@@ -61,11 +65,14 @@ class Cell:
 
     def needs_call(self, container: Container | None) -> bool:
         """Most do not: they run a job whose name is known, and will be listed as ended when it is over."""
-        at_work = self.seen.worker and self.seen.job_name and time.monotonic() < self._read_at
-        return not (at_work and container and container.state is State.RUNNING and not container.problem)
+        if not (self.seen.worker and container and container.state is State.RUNNING):
+            return True
+        is_settled = self.seen.job_name and not container.problem
+        return time.monotonic() >= max(self._rests_until, self._read_at if is_settled else -math.inf)
 
     def observe(self, container: Container | None, listed_at: float) -> None:
         """`listed_at` is when the listing was asked for."""
+        began_at = time.monotonic()
         try:
             if self.seen.listener:
                 self._follow(container, settled=self.launched_at < listed_at)
@@ -73,7 +80,11 @@ class Cell:
                 self._platform.remove(container)  # the answer to `make` was lost
             self.seen_at, self.trouble = listed_at, None
         except Trouble as trouble:
+            if self.trouble is None and container:
+                log.warning("a runner cannot be seen", runner=container.runner.name, error=str(trouble))
             self.trouble = trouble
+            # Calls about the pods of a dead node hang, and must not take up every reader.
+            self._rests_until = time.monotonic() + 4 * (time.monotonic() - began_at)
 
     def _follow(self, container: Container | None, settled: bool) -> None:
         if container is None:
@@ -102,12 +113,15 @@ class Cell:
 
     def _read(self, container: Container) -> None:
         self._read_at = time.monotonic() + READ_BUSY_EVERY_S
-        self.output = self._platform.output(container)
-        seen, self.last_lines = read_output(self.output)
-        if (
-            seen.result or seen.job_signs >= self.seen.job_signs
-        ):  # nothing that is erased may make it look idle
-            self.seen = seen
+        output = self._platform.output(container)
+        seen, last_lines = read_output(output)
+        if seen or not self.output:
+            self.output, self.last_lines = output, last_lines
+        if seen:
+            self.seen = _added_up(self.seen, seen)
+        elif container.state is State.RUNNING and (self.output or self.made_at == -math.inf):
+            # Only one that we have just started may have nothing to say.
+            raise Trouble(self._platform.unreachable, " ".join(("its output is lost.", *last_lines[-1:])))
 
     def _read_last(self, container: Container) -> None:
         """Only the output has the job's result, so it is worth a wait. An evicted pod has none."""
@@ -128,3 +142,15 @@ class Cell:
         self.seen = replace(
             self.seen, listener=False, worker=False, problem=None if self.seen.result else problem
         )
+
+
+def _added_up(before: Sighting, now: Sighting) -> Sighting:
+    """Nothing that is erased may make a runner look idle."""
+    return replace(
+        now,
+        worker=now.worker if now.job_signs else before.worker,
+        listened=now.listened or before.listened,
+        job_signs=max(now.job_signs, before.job_signs),
+        job_name=now.job_name or before.job_name,
+        result=now.result or before.result,
+    )

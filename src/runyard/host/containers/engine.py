@@ -33,6 +33,7 @@ from runyard.host.containers.platform import (
 log = structlog.get_logger()
 
 PULL_AGAIN_AFTER_S = 60.0
+PULL_WITHIN_S = 1800.0  # the library lets a pull hang for ever, so another is begun beside it
 _SHARED_MEMORY_BYTES = 2**30  # browsers crash in the usual 64 MB; only what is used counts
 _USUAL_SOCKET = "/var/run/docker.sock"
 _MOUNTED_ROOT = f"{script.FOLDER}/runner"
@@ -48,7 +49,8 @@ class Engine:
     def __init__(self, settings: ContainerSettings, owner: str) -> None:
         self._settings = settings
         self._owner = owner
-        self._socket = Path(_USUAL_SOCKET)
+        self._socket = settings.socket or find_socket()
+        self._is_chosen = settings.socket is not None
         self._client: Any = None
         self._pulls: dict[str, tuple[Problem, float]] = {}  # how it stands, and when to try again
 
@@ -58,26 +60,34 @@ class Engine:
         return [container for row in rows if (container := _container(row))]
 
     def image_problem(self, image: str) -> Problem | None:
-        with self._calling(Reason.ENGINE_UNREACHABLE) as api, contextlib.suppress(docker.errors.NotFound):
-            api.inspect_image(image)
-            self._pulls.pop(image, None)
-            return None
+        with self._calling() as api:
+            try:
+                api.inspect_image(image)
+            except docker.errors.NotFound:
+                return self._pulling(image)
+            except (
+                docker.errors.APIError
+            ) as error:  # such as a name with capitals; other images are not to suffer
+                return _unavailable(image, error.explanation)
+        self._pulls.pop(image, None)
+        return None
+
+    def _pulling(self, image: str) -> Problem:
         problem, retry_at = self._pulls.get(image, (Problem(Reason.IMAGE_PULLING, image), 0))
         if time.monotonic() >= retry_at:
-            self._pulls[image] = problem, float("inf")
+            self._pulls[image] = problem, time.monotonic() + PULL_WITHIN_S
             threading.Thread(target=self._pull, args=(image,), name="pull", daemon=True).start()
         return problem
 
     def _pull(self, image: str) -> None:
         try:
             with self._calling() as api:
+                api.reload_config()  # for a `docker login` since the last try
                 steps = api.pull(image, stream=True, decode=True)
-                errors = [step["error"] for step in steps if "error" in step]
+                errors = [error for step in steps if (error := _error_in(step))]
         except Exception as error:  # the stream's own errors are of many kinds
             errors = [str(error)]
-        problem = Problem(Reason.IMAGE_PULLING, image)
-        if errors:
-            problem = Problem(Reason.IMAGE_UNAVAILABLE, f"{image}: {errors[0]}"[:500])
+        problem = _unavailable(image, errors[0]) if errors else Problem(Reason.IMAGE_PULLING, image)
         self._pulls[image] = problem, time.monotonic() + PULL_AGAIN_AFTER_S
 
     def make(self, runner: RunnerReport, image: str, program: Path | None) -> Container:
@@ -150,14 +160,17 @@ class Engine:
             reason = missing if missing and error.status_code == 404 else refused
             raise Trouble(reason, str(error.explanation)) from error
         except (OSError, docker.errors.DockerException) as error:
-            self._client = None  # another engine may answer next time
+            self._client = None  # it may come back as another version
             raise Trouble(Reason.ENGINE_UNREACHABLE, f"{self._socket}: {_root_cause(error)}") from error
 
     def _connect(self) -> Any:
-        self._socket = self._settings.socket or find_socket()
+        """To the engine that answered first. Another would list none of its jobs, as if all had ended."""
+        if not self._is_chosen:
+            self._socket = find_socket()
         self._client = docker.APIClient(
             f"unix://{self._socket}", "auto", 4 * CALL_TIMEOUT_S, max_pool_size=READERS + LAUNCHERS
         )
+        self._is_chosen = True
         return self._client
 
 
@@ -175,6 +188,15 @@ def find_socket() -> Path:
     return next((path for path in usual if os.path.exists(path)), Path(_USUAL_SOCKET))
 
 
+def _error_in(step: dict[str, Any]) -> str | None:
+    """Docker has deprecated the first field, and older Podman sends no other."""
+    return step.get("error") or step.get("errorDetail", {}).get("message") or None
+
+
+def _unavailable(image: str, why: object) -> Problem:
+    return Problem(Reason.IMAGE_UNAVAILABLE, f"{image}: {why}"[:500])
+
+
 def _root_cause(error: BaseException) -> str:
     """The library's own text holds addresses in memory, and so would differ each time."""
     while cause := error.__cause__ or error.__context__:
@@ -187,7 +209,7 @@ def _container(row: dict[str, Any]) -> Container | None:
         return None
     state = _STATES.get(row["State"], State.RUNNING)
     problem = _NEVER_STARTED if state is State.WAITING else None
-    return Container(row["Id"], runner, state, problem, ending=row["Status"].partition(")")[0] + ")")
+    return Container(row["Id"], runner, state, problem, ending="".join(row["Status"].partition(")")[:2]))
 
 
 def _archive(content: bytes) -> bytes:

@@ -26,21 +26,29 @@ def start_script(jit_config: str, env: Mapping[str, str]) -> bytes:
     return f"{exports}jit_config={shlex.quote(jit_config)}\n{_BODY}".encode()
 
 
-def read_output(output: str) -> tuple[Sighting, list[str]]:
-    """What the last `MOST_LINES` of a live container show, and the last few that are the listener's."""
+def read_output(output: str) -> tuple[Sighting | None, list[str]]:
+    """What the last `MOST_LINES` of a live container show, and the last few that are the listener's.
+
+    They may show nothing: a rotated log starts empty, and a kubelet sends its own errors as if they were one.
+    """
     lines = output.split("\n")
-    signs, worker, worked, interrupted = Signs(), False, False, False
+    signs, interrupted = Signs(), False
+    worker: bool | None = None
     for line in lines:
         if line in _WORKER:
-            worker, worked = _WORKER[line], True
+            worker = _WORKER[line]
         elif line == _STOPPED:
             interrupted = not signs.result
         elif line != _BEGUN and not signs.count(line):
             signs.hear(line)
-    # If the beginning is lost, so may the signs be, and only a job writes that much.
-    flooded = _BEGUN not in lines and (len(lines) >= MOST_LINES or len(output) > 2**16)
+    if worker is None and _BEGUN not in lines:
+        # With the beginning, the signs may be lost too. Only a job writes that much.
+        if signs.result or len(lines) >= MOST_LINES or len(output) > 2**16:
+            worker = not signs.result
+        elif not signs.job_signs:
+            return None, list(signs.last_lines)
     # A job that its container's end cut short has lost its runner, whatever the listener calls it.
     result = "" if interrupted and signs.result != "succeeded" else signs.result
-    worker = (worker or flooded) and not signs.result
-    job_signs = signs.job_signs + (worked or flooded)
-    return Sighting(True, worker, signs.listened, job_signs, signs.job_name, result), list(signs.last_lines)
+    job_signs = signs.job_signs + (worker is not None)
+    seen = Sighting(True, bool(worker), signs.listened, job_signs, signs.job_name, result)
+    return seen, list(signs.last_lines)

@@ -5,7 +5,9 @@ drop what they do not know of a template, and its calls take no preconditions.
 """
 
 import contextlib
+import ssl
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from runyard.host.pods import manifest
 from runyard.host.pods.status import container_of, unpulled_images
 
 IMAGE_RESTS_S = 120.0  # only a pod can show whether an image can be pulled again
+_CONFLICTS_BORNE = 3
 _STRICT = {"fieldValidation": "Strict"}
 
 
@@ -39,9 +42,8 @@ class Cluster:
         self._unpulled: dict[str, tuple[Problem, float]] = {}
 
     def containers(self) -> list[Container]:
-        pods = self._call("GET", "pods", params={"labelSelector": f"{OWNER_LABEL}={self._owner}"}).json()[
-            "items"
-        ]
+        ours = {"labelSelector": f"{OWNER_LABEL}={self._owner}"}
+        pods = self._call("GET", "pods", params=ours).json()["items"]
         for pod in pods:
             for image, problem in unpulled_images(pod).items():
                 self._unpulled[image] = problem, time.monotonic() + IMAGE_RESTS_S
@@ -53,14 +55,20 @@ class Cluster:
 
     def make(self, runner: RunnerReport, image: str, program: Path | None) -> Container:
         pod = manifest.pod(self._template, self._settings, self._owner, runner, image)
-        return Container(
-            self._call("POST", "pods", params=_STRICT, json=pod).json()["metadata"]["uid"], runner
-        )
+        return Container(self._create("pods", pod).json()["metadata"]["uid"], runner)
 
     def start(self, container: Container, script: bytes) -> None:
         """The kubelet starts no pod before it can mount its Secret."""
         name = manifest.object_name(container.runner.name)
-        self._call("POST", "secrets", json=manifest.secret(name, container.id, self._owner, script))
+        self._create("secrets", manifest.secret(name, container.id, self._owner, script))
+
+    def _create(self, path: str, document: manifest.Document) -> httpx2.Response:
+        """Things made at once contend for a quota's counters, and the loser is told to try again."""
+        post = partial(self._call, "POST", path, params=_STRICT, json=document)
+        for _ in range(_CONFLICTS_BORNE):
+            with contextlib.suppress(_Conflict):
+                return post()
+        return post()
 
     def output(self, container: Container) -> str:
         wanted = {"container": manifest.CONTAINER, "tailLines": script.MOST_LINES, "limitBytes": 2**20}
@@ -96,6 +104,10 @@ class _Missing(Trouble):
     pass
 
 
+class _Conflict(Trouble):
+    pass
+
+
 def _path(container: Container) -> str:
     return f"pods/{manifest.object_name(container.runner.name)}"
 
@@ -109,7 +121,8 @@ def _trouble(answer: httpx2.Response) -> Trouble:
         return Trouble(Reason.CLUSTER_UNREACHABLE, said)
     if "exceeded quota" in said:
         return Trouble(Reason.QUOTA_EXCEEDED, said.partition("is forbidden: ")[2] or said)
-    return (_Missing if answer.status_code == 404 else Trouble)(Reason.CLUSTER_REFUSED, said)
+    kind = {404: _Missing, 409: _Conflict}.get(answer.status_code, Trouble)
+    return kind(Reason.CLUSTER_REFUSED, said)
 
 
 def _connect(settings: PodSettings) -> tuple[httpx2.Client, str]:
@@ -117,7 +130,10 @@ def _connect(settings: PodSettings) -> tuple[httpx2.Client, str]:
         config = KubeConfig.from_file(settings.kubeconfig) if settings.kubeconfig else KubeConfig.from_env()
         chosen = config.get(settings.context)
         assert chosen
-        http = client_adapter.Client(chosen, client_adapter.ConnectionParams(httpx2.Timeout(CALL_TIMEOUT_S)))
+        options = client_adapter.ConnectionParams(httpx2.Timeout(CALL_TIMEOUT_S)).httpx_params(chosen)
+        # From 3.13, Python wants extensions that many clusters' certificates lack. kubectl does not.
+        options["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+        http = httpx2.Client(**options)
     except (ConfigError, OSError) as error:
         raise _no_access(str(error)) from None
     except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError, AssertionError):

@@ -2,7 +2,7 @@
 
 from runyard.core.reasons import Problem, Reason
 from runyard.host.containers.platform import RUNNER_NOTE, Container, State, runner_in
-from runyard.host.pods.manifest import CONTAINER, Document
+from runyard.host.pods.manifest import CONTAINER, Document, object_name
 
 _BAD_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _BAD_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -11,7 +11,8 @@ _BAD_CONTAINER_PATIENCE_S = 20.0
 
 def container_of(pod: Document, unschedulable_s: float) -> Container | None:
     metadata, status = pod["metadata"], pod.get("status", {})
-    if not (runner := runner_in(metadata.get("annotations", {}).get(RUNNER_NOTE, ""))):
+    runner = runner_in(metadata.get("annotations", {}).get(RUNNER_NOTE, ""))
+    if not runner or metadata["name"] != object_name(runner.name):  # somebody's copy is not ours
         return None
     # A sidecar keeps the pod running after the runner has ended.
     own: Document = next(
@@ -31,12 +32,19 @@ def container_of(pod: Document, unschedulable_s: float) -> Container | None:
 
 
 def unpulled_images(pod: Document) -> dict[str, Problem]:
+    if "deletionTimestamp" in pod["metadata"]:  # on a dead node, it would say the same for ever
+        return {}
     waits = _waits(pod.get("status", {}))
     return {
         container["image"]: Problem(Reason.IMAGE_UNAVAILABLE, _said(wait, container["image"]))
         for container in pod["spec"]["containers"]
-        if (wait := waits.get(container["name"], {})).get("reason") in _BAD_IMAGE
+        if _has_bad_image(wait := waits.get(container["name"], {}))
     }
+
+
+def _has_bad_image(wait: Document) -> bool:
+    """In a burst, a kubelet fails pulls just to pace them, and soon tries again."""
+    return wait.get("reason") in _BAD_IMAGE and "pull QPS exceeded" not in wait.get("message", "")
 
 
 def _eviction(pod: Document) -> Problem | None:
@@ -56,7 +64,7 @@ def _hindrance(status: Document, unschedulable_s: float) -> tuple[Problem | None
     if (condition := _condition(status, "PodScheduled")).get("reason") == "Unschedulable":
         return Problem(Reason.POD_UNSCHEDULABLE, condition.get("message", "")[:500]), unschedulable_s
     for wait in _waits(status).values():
-        if wait.get("reason") in _BAD_IMAGE:
+        if _has_bad_image(wait):
             return Problem(Reason.IMAGE_UNAVAILABLE, _said(wait)), 0
         if wait.get("reason") in _BAD_CONTAINER:
             return Problem(Reason.LAUNCH_FAILED, _said(wait)), _BAD_CONTAINER_PATIENCE_S
