@@ -1,7 +1,7 @@
 """One job as `status` and `why` show it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -11,8 +11,9 @@ from runyard.core.fleet import Fleet
 from runyard.core.history import Decision, JobRecord, RunnerEvent
 from runyard.core.jobs import Job, JobStatus
 from runyard.core.model import Demand
-from runyard.core.planner.forecast import expected_starts
+from runyard.core.planner.forecast import RUNNER_START_S, can_register
 from runyard.core.reasons import Reason
+from runyard.insight.waits import causes_of, starts_of
 from runyard.insight.wording import Explanation, explain
 
 _JOB_URL = re.compile(r"https?://\S+/actions/runs/(?P<run>\d+)(?:/attempts/\d+)?(?:/job/(?P<job>\d+))?\S*")
@@ -50,13 +51,20 @@ class Happening:
     why: Explanation
 
 
-def live_job(fleet: Fleet, demand: Demand, starts: Mapping[int, float]) -> JobView:
-    """`starts` is from `expected_starts`."""
+def live_jobs(fleet: Fleet, demands: Sequence[Demand]) -> list[JobView]:
+    waiting = [demand for demand in demands if is_waiting(demand)]
+    starts, causes = starts_of(fleet, waiting), causes_of(fleet, waiting)
+    return [live_job(fleet, demand, starts, causes.get(demand.job.id)) for demand in demands]
+
+
+def live_job(
+    fleet: Fleet, demand: Demand, starts: Mapping[int, float], cause: Cause | None = None
+) -> JobView:
     view, runner, standing = _view(demand.job), demand.runner, demand.standing
     if is_waiting(demand):
-        cause = why(fleet, demand)
+        cause = cause or why(fleet, demand)
         wait = explain(cause.reason, _evidence(cause, fleet.now))
-        view = replace(view, expected_start_at=starts.get(view.id))
+        view = replace(view, expected_start_at=_start(fleet, demand, cause, starts.get(view.id)))
         return replace(view, host=cause.host, runner=cause.runner, why=wait, confidence=cause.confidence)
     view = replace(view, status=JobStatus.RUNNING)
     if runner is not None:
@@ -106,8 +114,16 @@ def asked_about(fleet: Fleet, text: str, listed: int) -> tuple[list[JobView], in
     """The oldest of the live jobs that match, and how many do. With no text, those that wait."""
     found = find_live(fleet, text) if text else [each for each in fleet.jobs.values() if is_waiting(each)]
     found.sort(key=lambda each: (each.job.queued_at, each.job.id))
-    starts = expected_starts(fleet)
-    return [live_job(fleet, demand, starts) for demand in found[:listed]], len(found)
+    return live_jobs(fleet, found[:listed]), len(found)
+
+
+def _start(fleet: Fleet, demand: Demand, cause: Cause, by_slots: float | None) -> float | None:
+    """The forecast knows only of slots, and a job also needs GitHub to register its runner."""
+    if by_slots is None or demand.runner is not None:
+        return by_slots
+    if cause.reason is not Reason.RATE_LIMITED and not can_register(fleet, demand.scope):
+        return None
+    return by_slots if cause.until is None else max(by_slots, cause.until + RUNNER_START_S)
 
 
 def _view(job: Job) -> JobView:

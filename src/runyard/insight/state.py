@@ -10,11 +10,10 @@ from runyard.core.history import Metric
 from runyard.core.hosts import Cache, Phase, Vitals
 from runyard.core.journal import Stage
 from runyard.core.model import Host, Runner
-from runyard.core.planner.forecast import expected_starts
 from runyard.core.reasons import Problem
 from runyard.core.rules import Mode
 from runyard.core.verdict import Headline, Health, headline
-from runyard.insight.jobs import JobView, live_job
+from runyard.insight.jobs import JobView, live_jobs
 from runyard.insight.pools import PoolView, pool_view
 from runyard.insight.standing import StandingView, TierView, standing_view, tier_view
 from runyard.insight.wording import HEADLINES, Explanation, explain, explain_problem
@@ -118,7 +117,6 @@ def fleet_state(
     waiting = [demand for demand in fleet.jobs.values() if is_waiting(demand)]
     oldest = heapq.nsmallest(listed, waiting, key=lambda each: (each.job.queued_at, each.job.id))
     problems = fleet.problems | ({"store": store_problem} if store_problem else {})
-    starts = expected_starts(fleet) if oldest else {}
     top = Headline(Health.UNKNOWN, "store") if store_problem else headline(fleet, now)
     tiers_mode = fleet.policy.tiers.mode
     return State(
@@ -126,7 +124,7 @@ def fleet_state(
         verdict=VerdictView(top.health, HEADLINES[top.health], top.subject),
         started_at=fleet.started_at,
         hosts=[_host(fleet, host) for host in fleet.tiers],
-        waiting=[live_job(fleet, demand, starts) for demand in oldest],
+        waiting=live_jobs(fleet, oldest),
         waiting_total=len(waiting),
         problems=[ProblemView(subject, explain_problem(problem)) for subject, problem in problems.items()],
         repos=[RepoView(name, repo.hooked) for name, repo in sorted(fleet.repos.items())],
