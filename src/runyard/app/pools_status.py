@@ -1,20 +1,21 @@
 """The pools as they stand, and what they did and cost over a period."""
 
 import asyncio
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from runyard.app.access import FleetAccess
-from runyard.core.history import Decision, InstanceRecord
-from runyard.core.reasons import Reason
+from runyard.core.history import Decision
 from runyard.insight.pools import PoolView
 from runyard.insight.state import ProblemView
 from runyard.insight.wording import Explanation, explain
 from runyard.store.history import History
+from runyard.store.rentals import instance_ids, rentals
 
 MOST_DECISIONS = 10_000
 MOST_LISTED = 100
-LEAST_BILLED_S = 60.0
+_INSTANCE_ID = re.compile(r"\bi-[0-9a-f]+")  # within the name of one of its runners
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,39 +55,28 @@ async def pools_status(access: FleetAccess, period_s: float, pool: str) -> Pools
     pools = [each for each in state.pools if pool in ("", each.name)]
     live = {instance.id for each in pools for instance in each.instances}
     since = max(0.0, state.now - period_s)
-    period = await asyncio.to_thread(_period, access.history, pool, live, since, state.now)
+    period = await asyncio.to_thread(_period, access, pool, live, since, state.now)
     return PoolsStatus(state.now, pools, state.problems, period)
 
 
-def _period(history: History, pool: str, live: Collection[str], since: float, now: float) -> Period:
-    # One with no end that is not live lost its end in a crash, and would otherwise cost for ever.
-    instances = [
-        each
-        for each in history.instances(since)
-        if pool in ("", each.pool) and (each.ended_at is not None or each.id in live)
-    ]
-    killed = history.decisions(("rerun", "no-rerun"), since, MOST_DECISIONS)
-    if pool:
-        ids = [each.id for each in history.instances(0) if each.pool == pool]
-        killed = [each for each in killed if any(instance in each.runner for instance in ids)]
+def _period(access: FleetAccess, pool: str, live: Collection[str], since: float, now: float) -> Period:
+    killed = access.history.decisions(("rerun", "no-rerun"), since, MOST_DECISIONS)
+    with access.database.reading() as connection:
+        rented = rentals(connection, pool, live, since, now)
+        if pool and killed:
+            ids = instance_ids(connection, pool)
+            killed = [each for each in killed if not ids.isdisjoint(_INSTANCE_ID.findall(each.runner))]
     skipped = [each for each in killed if each.action == "no-rerun"]
     return Period(
         since=since,
-        launches=sum(each.launched_at >= since for each in instances),
-        instance_hours=sum(_billed_hours(each, since, now) for each in instances),
-        spent_usd=sum(_billed_hours(each, since, now) * each.hourly_usd for each in instances),
-        reclaims=sum(each.reason is Reason.RECLAIMED for each in instances),
+        launches=rented.launches,
+        instance_hours=rented.billed_s / 3600,
+        spent_usd=rented.spent_usd,
+        reclaims=rented.reclaims,
         jobs_killed=len(killed),
         jobs_rerun=len(killed) - len(skipped),
-        not_rerun=[_not_rerun(history, each) for each in skipped[:MOST_LISTED]],
+        not_rerun=[_not_rerun(access.history, each) for each in skipped[:MOST_LISTED]],
     )
-
-
-def _billed_hours(instance: InstanceRecord, since: float, now: float) -> float:
-    until = (
-        now if instance.ended_at is None else max(instance.ended_at, instance.launched_at + LEAST_BILLED_S)
-    )
-    return max(0.0, until - max(since, instance.launched_at)) / 3600
 
 
 def _not_rerun(history: History, decision: Decision) -> NotRerun:
