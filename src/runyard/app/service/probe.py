@@ -17,7 +17,7 @@ from runyard.config.editing import Draft, KeyPath
 from runyard.config.errors import ConfigError
 from runyard.config.load import load_settings
 from runyard.config.locate import default_config_file
-from runyard.config.settings import Address, GitHubSettings, Settings
+from runyard.config.settings import Address, Settings
 from runyard.github.connection import Connection
 from runyard.github.credentials import CredentialError, find_credential, read_secret_file
 from runyard.host.account import account_of
@@ -86,12 +86,13 @@ def _read(question: Question) -> Reading:
         settings.agents.listen,
         sorted(served),
         sorted(served - in_file),
-        [*_secrets(settings.github), *store_secrets(settings)] if question.with_secrets and served else [],
+        [*_secrets(settings), *store_secrets(settings)] if question.with_secrets and served else [],
         {name: text for name, text in inherited.items() if name not in _OF_A_SESSION and name[0] != "_"},
     )
 
 
-def _secrets(github: GitHubSettings) -> Iterator[Secret]:
+def _secrets(settings: Settings) -> Iterator[Secret]:
+    github = settings.github
     credential = find_credential(github)
     if github.app:
         yield _in_file(("github", "app", "private_key_file"), github.app.private_key_file)
@@ -100,6 +101,8 @@ def _secrets(github: GitHubSettings) -> Iterator[Secret]:
         yield Secret(("github", "token_file"), token, credential.source, github.token_file)
     if github.webhook_secret_file:
         yield _in_file(("github", "webhook_secret_file"), github.webhook_secret_file)
+    if settings.alerts.urls_file:
+        yield _in_file(("alerts", "urls_file"), settings.alerts.urls_file)
 
 
 def store_secrets(settings: Settings) -> Iterator[Secret]:
