@@ -22,7 +22,7 @@ class NotRunning(Failure):
 
 
 def ask(config: Path | None, method: str, path: str, body: object = None) -> Any:
-    if _is_serverless(config):
+    if is_serverless(config):
         from runyard.cli.stack import ask_stack  # slow to import
 
         status, answer = ask_stack(config, method, path, body)
@@ -42,7 +42,7 @@ def fill_store(settings: "Settings") -> None:
         copy_history(settings)
 
 
-def _is_serverless(config: Path | None) -> bool:
+def is_serverless(config: Path | None) -> bool:
     aws = read_document(find_config_file(config)).get("aws")
     return isinstance(aws, dict) and aws.get("controller") == "lambda"
 

@@ -80,7 +80,10 @@ def demo(
     ] = 60,
     slots: Annotated[
         int | None,
-        Parameter(help="Jobs at once. Default: 3, or 12 with a trace.", validator=validators.Number(gte=1)),
+        Parameter(
+            help="Play on one host with this many slots, and no pool. A trace gets 12.",
+            validator=validators.Number(gte=1, lte=10_000),
+        ),
     ] = None,
     runner_dir: Annotated[
         Path | None,

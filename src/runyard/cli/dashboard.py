@@ -7,11 +7,11 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from runyard.cli.client import ask
+from runyard.cli.client import ask, is_serverless
 from runyard.cli.options import ConfigFile, Json
 from runyard.cli.terminal import Document, clock, complain, report, table
 from runyard.config import state_files
-from runyard.config.locate import find_config_file, find_state_dir, read_document
+from runyard.config.locate import find_state_dir
 
 app = App(name="dashboard", help="Open the dashboard, and manage read-only tokens.")
 tokens = App(name="token", help="Read-only tokens, for the API, /metrics and a read-only login.")
@@ -36,8 +36,7 @@ def open_dashboard(
         if not (no_open or json):
             _open_in_browser(url)
 
-    aws = read_document(find_config_file(config)).get("aws")
-    if isinstance(aws, dict) and aws.get("controller") == "lambda":
+    if is_serverless(config):
         from runyard.cli.dashboard_stack import serve_stack
 
         serve_stack(config, offer)

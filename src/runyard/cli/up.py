@@ -10,6 +10,7 @@ import uvloop
 from runyard.app.daemon import Daemon, run_daemon
 from runyard.app.errors import CannotStart
 from runyard.app.reload import ConfigWatch
+from runyard.app.settings_edit import apply_audited
 from runyard.app.tasks import Interrupts, in_background
 from runyard.cli.terminal import Failure, counted, say
 from runyard.config.load import ConfigError, load_settings
@@ -46,7 +47,7 @@ async def _up(settings: Settings, watch: ConfigWatch, as_json: bool) -> None:
         daemon = await stack.enter_async_context(run_daemon(settings))
         interrupts = Interrupts()
         await stack.enter_async_context(serve(daemon))
-        await stack.enter_async_context(in_background(watch.run(daemon.apply)))
+        await stack.enter_async_context(in_background(watch.run(partial(apply_audited, daemon))))
         if not as_json:
             say(*_welcome(daemon))
         log.info("started", api=daemon.url, runs_on=_runs_on(settings), state_dir=str(settings.state_dir))

@@ -11,6 +11,8 @@ from runyard.config import hours, locate, values
 from runyard.config.settings import Address
 from runyard.core.rules import Mode
 
+MOST_SLOTS = 10_000  # of one host, which may be a whole cluster
+
 
 @dataclass(frozen=True, slots=True)
 class Context:

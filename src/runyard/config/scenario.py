@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from runyard.config.editing import Draft
 from runyard.config.errors import ConfigError
-from runyard.config.fields import Context, Label, LaneName, ModeName, Name, Table
+from runyard.config.fields import MOST_SLOTS, Context, Label, LaneName, ModeName, Name, Table
 from runyard.config.locate import find_config_file, find_state_dir, read_document
 from runyard.config.messages import describe, dotted
 from runyard.config.pool_tables import PoolName
@@ -43,7 +43,7 @@ class DelaysTable(Table):
 class MachineTable(Table):
     """None keeps what is known of the host."""
 
-    slots: int | None = Field(default=None, ge=0)
+    slots: int | None = Field(default=None, ge=0, le=MOST_SLOTS)
     os: Literal["linux", "macos"] | None = None
     arch: Literal["x64", "arm64", "arm"] | None = None
     labels: list[Label] | None = None

@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from runyard.config import locate, machine, values
 from runyard.config.alert_table import AlertsTable
 from runyard.config.fields import (
+    MOST_SLOTS,
     EnvName,
     EnvValue,
     ExactRepo,
@@ -76,7 +77,7 @@ class GitHubTable(Table):
 
 
 class LaneTable(Table):
-    slots: int = Field(ge=1, description="How many of this lane's jobs run at once.")
+    slots: int = Field(ge=1, le=MOST_SLOTS, description="How many of this lane's jobs run at once.")
     labels: list[Label] = Field(
         default=[], description="Jobs that ask for one of these labels are in the lane."
     )
@@ -96,6 +97,7 @@ class HostTable(Table):
     slots: int = Field(
         default_factory=machine.slots,
         ge=0,
+        le=MOST_SLOTS,
         json_schema_extra={
             "default_text": f"one per {machine.CORES_PER_SLOT} cores and {machine.MEMORY_GB_PER_SLOT} GB "
             f"of memory, at least 1; {NAMESPACE_SLOTS} in Kubernetes"
