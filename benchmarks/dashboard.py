@@ -185,8 +185,8 @@ class _Links(HTMLParser):
         self.paths: list[str] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        address = urlsplit(dict(attrs).get("href") or "")
-        if tag == "a" and not address.netloc and address.path.startswith("/"):
+        address = urlsplit(dict(attrs).get("href" if tag == "a" else "hx-get") or "")
+        if not address.netloc and address.path.startswith("/"):
             self.paths.append(address.path)
 
 

@@ -14,7 +14,7 @@ async def open_site(tmp_path):
 
         async def opened(**keywords):
             fleet = Modelled(tmp_path, **keywords)
-            stack.callback(fleet.database.close)
+            stack.callback(fleet.close)
             app = build_app(fleet)
             stack.push_async_callback(app.state.close)
             transport = httpx2.ASGITransport(app)

@@ -177,6 +177,15 @@ def test_the_lint_shows_its_findings(page):
     expect(page.locator("#lint")).to_contain_text("no-timeout")
 
 
+def test_the_upkeep_shows_doctors_checks_and_cleanups_dry_run(page):
+    go_to(page, "Upkeep")
+
+    expect(page.locator("#cleanup tbody tr").first).to_be_visible()
+    page.locator("#passed summary").press("Enter")
+    expect(page.locator("#passed .good").first).to_be_visible()
+    expect(page.locator("#doctor td", has_text="Stack")).to_have_count(0)  # a demo never turns to AWS
+
+
 @pytest.fixture
 def yard(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -2,13 +2,19 @@
 
 import asyncio
 import csv
+import html
 import io
+import re
 import socket
 
 import httpx2
 import pytest
 
+from runyard.core.explain import is_waiting, why
+from runyard.core.history import Decision
 from runyard.core.reasons import Reason
+from runyard.insight.waits import causes_of
+from runyard.web import export
 from runyard.web.live import Live, View
 from runyard.web.server import serve_on
 from tests.support.waiting import eventually
@@ -25,6 +31,7 @@ PAGES = (
     "/capacity/settings",
     "/capacity/replay",
     "/analytics",
+    "/parts/changes",
 )
 
 
@@ -55,6 +62,48 @@ async def test_the_glance_says_what_to_change_once_for_each_cause(open_site):
     advice = (await owner.get("/api/glance")).json()["advice"]
 
     assert [each["reason"] for each in advice] == [Reason.HOST_SATURATION, Reason.LABEL_MISMATCH]
+
+
+async def test_jobs_that_share_a_cause_get_the_one_that_each_would_alone(open_site):
+    site, _ = await open_site(hosts=3, jobs=30)
+    site.push(REPOS[0], ["train", "tune"], labels=("self-hosted", "gpu"))
+    site.push(REPOS[0], ["late", "later"])
+    site.world.run_for(1)
+    fleet = site.world.controller.fleet
+    waiting = [demand for demand in fleet.jobs.values() if is_waiting(demand)]
+
+    assert len(waiting) == 28
+    assert causes_of(fleet, waiting) == {demand.job.id: why(fleet, demand) for demand in waiting}
+
+
+async def test_a_rate_limited_job_is_not_expected_before_its_next_try(open_site):
+    site, _ = await open_site(hosts=2, slots=200, jobs=400)
+
+    state = await site.look()
+
+    limited = [job for job in state.waiting if job.why.reason is Reason.RATE_LIMITED]
+    next_try_at = why(site.world.controller.fleet, site.world.controller.fleet.jobs[limited[0].id]).until
+    assert next_try_at > state.now + 10
+    assert min(job.expected_start_at for job in limited) > next_try_at
+
+
+async def test_older_changes_and_exported_decisions_come_page_by_page(open_site, monkeypatch):
+    fleet, owner = await open_site()
+    browser, made = await logged_in(fleet, owner), [f"host.slots: {n} to {n + 1}" for n in range(5)]
+    at = fleet.world.now - 1000
+    fleet.history.append(
+        [Decision(at - 60 * n, "settings", Reason.OPERATOR, detail=made[n]) for n in range(5)]
+    )
+    monkeypatch.setattr(export, "MOST_DECISIONS", 3)
+
+    first = (await browser.get("/parts/changes")).text
+    second = (await browser.get(html.unescape(re.search(r'hx-get="([^"]+)"', first)[1]))).text
+    newest = await owner.get("/api/export/decisions.csv")
+    older = await owner.get(newest.links["next"]["url"])
+
+    assert re.findall(r"host.slots: \d to \d", first + second) == made
+    assert re.findall(r"host.slots: \d to \d", newest.text + older.text) == made
+    assert ("hx-get" in second, older.links) == (False, {})
 
 
 async def test_settings_are_read_only_where_there_is_no_daemon(open_site):

@@ -54,11 +54,24 @@ def test_a_change_is_saved_with_the_comments_applied_at_once_and_audited(yard):
     ]
 
 
+def test_an_edit_by_hand_is_audited_once_too(yard):
+    def audited():
+        found = yard.api("/api/analytics/decisions", params={"topic": "settings"}).json()["decisions"]
+        return [each["detail"] for each in found if "warm" in each["detail"]]
+
+    yard.config_file.write_bytes(yard.config_file.read_bytes().replace(b"warm = false", b"warm = true"))
+    until(audited, "the edit to be taken up")
+    change(yard, {"host.warm": False})
+
+    assert audited() == ["host.warm: true -> false", "host.warm: false -> true"]
+
+
 @pytest.mark.parametrize(
     "wrong",
     [
         {"host.slots": -1},
         {"host.slots": 1.5},
+        {"host.slots": 10**9},
         {"admission.mode": "on\n[host]"},
         {"host.run_as": "root"},
         {"host.env.PATH": "/tmp"},

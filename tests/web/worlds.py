@@ -1,5 +1,6 @@
 """A modelled fleet behind the real API and pages."""
 
+import socket
 import time
 from dataclasses import replace
 
@@ -26,7 +27,14 @@ class Modelled:
 
     def __init__(self, folder, hosts=1, slots=2, jobs=0, config=""):
         file = folder / "config.toml"
-        file.write_text(f'state_dir = "state"\n{config}\n[github]\nurl = "http://127.0.0.1:9"\n')
+        self._deaf = socket.socket()  # what would ask GitHub itself is refused here
+        self._deaf.bind(("127.0.0.1", 0))
+        (folder / "github-token").touch(0o600)
+        (folder / "github-token").write_text("never-accepted")
+        file.write_text(
+            f'state_dir = "state"\n{config}\n[host.env]\nHOME = "{folder}"\n[github]\n'
+            f'url = "http://127.0.0.1:{self._deaf.getsockname()[1]}"\ntoken_file = "github-token"\n'
+        )
         self.settings = load_settings(file)
         self.database = Database.open(self.settings.state_dir)
         self.history = History(self.database)
@@ -45,6 +53,10 @@ class Modelled:
         for run in range(jobs // 10):
             self.push(REPOS[run % len(REPOS)], [f"test (shard {shard})" for shard in range(10)])
         self.world.run_for(30)
+
+    def close(self):
+        self.database.close()
+        self._deaf.close()
 
     def push(self, repo, names, workflow="ci", duration_s=3600, labels=("self-hosted",)):
         specs = [JobSpec(f"job{n}", labels, name=name, duration_s=duration_s) for n, name in enumerate(names)]

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from runyard.app import lint_report
 from runyard.app.daemon import run_daemon
+from runyard.app.lint_report import LintReport
 from runyard.cli.lint import lint
 from runyard.cli.terminal import Failure
 from runyard.config.load import load_settings
@@ -80,7 +81,7 @@ async def test_the_api_answers_at_once_and_reads_again_only_when_asked(yard, mon
     app = FastAPI()
     client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1")
     async with run_daemon(load_settings(yard.config_file)) as daemon, client:
-        app.include_router(lint_router(daemon))
+        app.include_router(lint_router(LintReport(daemon)))
         first = (await client.get("/lint")).json()
         assert (first["refreshing"], first["repos"]) == (True, [])
         assert await settled() == ({"acme/app": 1}, False)

@@ -10,13 +10,14 @@ import structlog
 
 from runyard.app.access import FleetAccess
 from runyard.app.cleanup import Cleanup, clean_up
+from runyard.app.daemon import Daemon
 from runyard.app.doctor.findings import Finding
 from runyard.app.doctor.visit import runs_jobs
 from runyard.app.service.places import Configs, find_configs
 from runyard.aws.threads import aside
 from runyard.config.errors import ConfigError
 from runyard.config.locate import default_config_file
-from runyard.config.settings import Settings
+from runyard.config.settings import AwsSettings, Settings
 from runyard.host.errors import HostError
 
 log = structlog.get_logger()
@@ -63,7 +64,10 @@ class UpkeepReport:
     async def _check(self) -> None:
         from runyard.app.doctor.examination import examine  # most controllers never need it
 
-        configs = await aside(_configs, self._access.settings)
+        settings = self._access.settings
+        if isinstance(self._access, Daemon) and self._access.pools is None:  # as in a demo: AWS is not in use
+            settings = replace(settings, aws=AwsSettings())
+        configs = await aside(_configs, settings)
         diagnosis = await examine(configs, partial(self._access.look, 0))
         self._last = replace(self._last, findings=diagnosis.findings)
         if runs_jobs(configs):

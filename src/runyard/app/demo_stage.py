@@ -44,7 +44,7 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
             sandbox.add_repo(repo)
         sandbox.put_files(work.repos[0], {".github/workflows/ci.yml": WORKFLOW_FILE})
         program = runner_dir or standin.install(folder / "stand-in")
-        config = _write_config(folder, sandbox, _document(sandbox, work, slots, program, cast))
+        config = _write_config(folder, sandbox, _document(sandbox, work, slots, program, folder, cast))
         settings = load_settings(config)
         spec = settings.host.spec
         standby = settings_of(
@@ -59,7 +59,7 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
         poolless = replace(settings, aws=AwsSettings(), policy=replace(settings.policy, pools=()))
         daemon = await stack.enter_async_context(run_daemon(poolless))
         cloud = StandInCloud(daemon, boot_s=4 if cast is Cast.FLEET else 0.5)
-        daemon.controller._cloud = await stack.enter_async_context(aclosing(cloud))
+        daemon.controller.cloud = await stack.enter_async_context(aclosing(cloud))
         daemon.apply(settings)
         if cast is Cast.FLEET:
             await stack.enter_async_context(joined(daemon, standby))
@@ -68,15 +68,18 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
         yield Demo(sandbox, daemon, cloud, work, real_runner=runner_dir is not None)
 
 
-def _document(sandbox: Sandbox, work: Work, slots: int, runner_dir: Path, cast: Cast) -> dict[str, object]:
+def _document(
+    sandbox: Sandbox, work: Work, slots: int, runner_dir: Path, home: Path, cast: Cast
+) -> dict[str, object]:
+    # The stand-in runs on this Python, which may not find its own library without that path.
+    env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
     host = {
         "name": STUDIO,
         "slots": slots,
         "runner_dir": os.path.abspath(runner_dir),
         "min_free_disk_gb": 0,
         "lanes": {LANE_LABEL: {"slots": 1, "labels": [LANE_LABEL]}},
-        # The stand-in runs on this Python, which may not find its own library without that path.
-        "env": {"no_proxy": "127.0.0.1", **{k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}},
+        "env": env | {"no_proxy": "127.0.0.1", "HOME": str(home)},  # so that upkeep looks at nothing real
     }
     document: dict[str, object] = {
         "state_dir": "state",

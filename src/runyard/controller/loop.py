@@ -82,7 +82,7 @@ class Controller:
         self._holder = holder
         self._writer = writer
         self._github = github
-        self._cloud = cloud
+        self.cloud = cloud
         self._archive = archive
         archive.on_stored = self._stored
         self._announce = announce
@@ -309,12 +309,12 @@ class Controller:
         task.add_done_callback(self._calls.discard)
 
     async def _perform_in_cloud(self, call: CloudCall) -> None:
-        if self._cloud is None:
+        if self.cloud is None:
             problem = Problem(Reason.CLOUD_REFUSED, "runyard was started with no pool; restart it")
             self.observe(CloudFailed(call, problem))
         else:
             try:
-                self.observe(await self._lease.guard(self._cloud.perform(call)))
+                self.observe(await self._lease.guard(self.cloud.perform(call)))
             except Lapsed:
                 self.observe(CloudFailed(call, Problem(Reason.CLOUD_ERROR, LAPSED.detail)))
 

@@ -31,6 +31,8 @@ T = TypeVar("T")
 PeriodS = Annotated[int, Query(ge=SHORTEST_PERIOD_S, le=LONGEST_PERIOD_S, description="Seconds up to now.")]
 Limit = Annotated[int, Query(ge=1, le=250)]
 Name = Annotated[str, Query(max_length=200)]
+Cursor = Annotated[str | None, Query(pattern=CURSOR_PATTERN)]
+Instant = Annotated[float | None, Query(allow_inf_nan=False)]
 
 # However many dashboards are open, only one report at a time competes with the control loop for the GIL.
 _REPORTER = ThreadPoolExecutor(1, "reports")
@@ -46,9 +48,7 @@ class Analytics:
         """Waits and durations of the finished jobs that were queued in the period."""
         return await self._report(times, period_s, by, order, limit)
 
-    async def changes(
-        self, period_s: PeriodS = DAY_S, before: Annotated[float | None, Query(allow_inf_nan=False)] = None
-    ) -> Changes:
+    async def changes(self, period_s: PeriodS = DAY_S, before: Instant = None) -> Changes:
         """Waits, holds and the split between hosts, on either side of each change of the settings."""
         return await self._report(changes, period_s, before)
 
@@ -68,7 +68,7 @@ class Analytics:
         period_s: PeriodS = DAY_S,
         topic: Annotated[tuple[Topic, ...], Query()] = (),
         only: Only | None = None,
-        before: Annotated[str | None, Query(pattern=CURSOR_PATTERN)] = None,
+        before: Cursor = None,
         limit: Limit = 50,
     ) -> DecisionLog:
         return await self._report(decision_log, period_s, topic, only, before, limit)

@@ -7,11 +7,12 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
-from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 
 from runyard.app.access import FleetAccess
+from runyard.app.cleanup_report import UpkeepReport
 from runyard.app.daemon import Daemon
+from runyard.app.lint_report import LintReport
 from runyard.app.scenarios import Scenarios
 from runyard.core.journal import Unwritable
 from runyard.store.database import StoreError
@@ -26,12 +27,13 @@ from runyard.web.hosts import hosts_router, members_router
 from runyard.web.lint import lint_router
 from runyard.web.login import access_router, login_router
 from runyard.web.metrics import metrics_router
-from runyard.web.pages import NotLoggedIn, Pages, add_fleet_pages, add_lint_page, add_settings_pages
+from runyard.web.pages import NotLoggedIn, Pages, add_check_pages, add_fleet_pages, add_settings_pages
 from runyard.web.pools import pools_router
 from runyard.web.reads import reads_router
 from runyard.web.rendering import render
 from runyard.web.reports import add_report_pages
 from runyard.web.runners import runners_router
+from runyard.web.upkeep import upkeep_router
 from runyard.web.webhook import open_router
 
 MAX_BODY_BYTES = 1024 * 1024  # a job's or a run's event is some tens of kB
@@ -51,7 +53,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
     """Await `app.state.close()` before its server stops: that ends the live pages and any replay."""
     app = FastAPI(title="runyard", version=version("runyard"), openapi_url=None, max_body_size=MAX_BODY_BYTES)
-    gate, scenarios, lint = Gate(access), Scenarios(access), lint_router(access)
+    gate, scenarios, lint, upkeep = Gate(access), Scenarios(access), LintReport(access), UpkeepReport(access)
     app.include_router(open_router(access))
 
     routers = [
@@ -65,7 +67,8 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
         e2e_router(access),
         export_router(access),
         alerts_router(access),
-        lint,
+        lint_router(lint),
+        upkeep_router(upkeep),
         access_router(gate),
         _description_router(app),
     ]
@@ -77,7 +80,7 @@ def build_app(access: FleetAccess, notice: str = "") -> FastAPI:
     add_fleet_pages(pages, Alerts(access))
     add_settings_pages(pages, scenarios)
     add_report_pages(pages)
-    add_lint_page(pages, next(route.endpoint for route in lint.routes if isinstance(route, APIRoute)))
+    add_check_pages(pages, lint, upkeep)
     app.include_router(pages.router)
     app.include_router(login_router(gate))
     app.mount("/static", StaticFiles(packages=[("runyard.web", "static")]))

@@ -10,7 +10,7 @@ from runyard.app.access import FleetAccess
 from runyard.app.scenarios import Busy, ScenarioRun, Scenarios
 from runyard.app.settings_edit import Change, SettingsView, Value, edit_settings, settings_view
 from runyard.config.errors import ConfigError
-from runyard.config.fields import Name
+from runyard.config.fields import MOST_SLOTS, Name
 
 Changes = Annotated[dict[str, Value], Field(max_length=500)]
 
@@ -19,7 +19,7 @@ class Proposal(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     changes: Changes = {}
-    host_slots: Annotated[dict[Name, Annotated[int, Field(ge=0, le=10_000)]], Field(max_length=1000)] = {}
+    host_slots: Annotated[dict[Name, Annotated[int, Field(ge=0, le=MOST_SLOTS)]], Field(max_length=1000)] = {}
     days: Annotated[float, Field(gt=0, le=366)] = 7
 
 

@@ -3,11 +3,12 @@
 import asyncio
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from pydantic_core import to_jsonable_python
 
 from runyard.app.access import FleetAccess
@@ -15,9 +16,10 @@ from runyard.insight.analytics.decisions import Only, Topic
 from runyard.insight.analytics.times import By, Order
 from runyard.replay.trace_cells import write_text
 from runyard.store.blocks import DAY_S
-from runyard.web.analytics import Analytics, PeriodS
+from runyard.web.analytics import Analytics, Cursor, PeriodS
 
 MOST_ROWS = 10_000
+MOST_DECISIONS = 2000
 
 
 class Csv(Response):
@@ -37,11 +39,19 @@ def export_router(access: FleetAccess) -> APIRouter:
 
     @router.get("/decisions.csv")
     async def decisions(
-        period_s: PeriodS = DAY_S, topic: Topic | None = None, only: Only | None = None
+        request: Request,
+        period_s: PeriodS = DAY_S,
+        topic: Topic | None = None,
+        only: Only | None = None,
+        before: Cursor = None,
     ) -> Csv:
-        """The newest 10,000."""
-        log = await reports.decisions(period_s, (topic,) if topic else (), only, None, MOST_ROWS)
-        return await _csv("decisions", log.decisions)
+        """The newest 2,000. If there are older ones, the header `Link` has their address."""
+        log = await reports.decisions(period_s, (topic,) if topic else (), only, before, MOST_DECISIONS)
+        answer = await _csv("decisions", log.decisions)
+        if log.older:
+            older = request.url.include_query_params(before=log.older)
+            answer.headers["link"] = f'<{older.path}?{older.query}>; rel="next"'
+        return answer
 
     return router
 
@@ -52,7 +62,8 @@ async def _csv(name: str, records: Sequence[object]) -> Csv:
 
 
 def _written(records: Sequence[object]) -> str:
-    rows = [dict(_cells(to_jsonable_python(record))) for record in records]
+    as_text = cache(write_text)  # most cells repeat
+    rows = [dict(_cells(record, as_text)) for record in to_jsonable_python(records)]
     out = io.StringIO()
     writer = csv.DictWriter(
         out, list({key: None for row in rows for key in row}), quoting=csv.QUOTE_NONNUMERIC
@@ -62,13 +73,15 @@ def _written(records: Sequence[object]) -> str:
     return out.getvalue()
 
 
-def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+def _cells(
+    record: dict[str, Any], as_text: Callable[[str], str], prefix: str = ""
+) -> Iterator[tuple[str, object]]:
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from _cells(value, f"{prefix}{name}_")
+            yield from _cells(value, as_text, f"{prefix}{name}_")
         elif name == "at":
             yield name, datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
         elif isinstance(value, str):
-            yield prefix + name, write_text(value)
+            yield prefix + name, as_text(value)
         elif value is not None:
             yield prefix + name, value

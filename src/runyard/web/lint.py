@@ -1,11 +1,10 @@
 from fastapi import APIRouter
 
-from runyard.app.access import FleetAccess
 from runyard.app.lint_report import FleetLint, LintReport
 
 
-def lint_router(access: FleetAccess) -> APIRouter:
-    router, report = APIRouter(), LintReport(access)
+def lint_router(report: LintReport) -> APIRouter:
+    router = APIRouter()
 
     @router.get("/lint")
     async def lint(refresh: bool = False) -> FleetLint:

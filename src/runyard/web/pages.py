@@ -1,7 +1,6 @@
 """The dashboard's pages. They show what the JSON API gives, and their buttons call it."""
 
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated
 
@@ -10,7 +9,8 @@ from fastapi.responses import HTMLResponse
 from fastapi.sse import EventSourceResponse
 
 from runyard.app.access import FleetAccess
-from runyard.app.lint_report import FleetLint
+from runyard.app.cleanup_report import UpkeepReport
+from runyard.app.lint_report import LintReport
 from runyard.app.scenarios import Scenarios
 from runyard.app.settings_edit import settings_view
 from runyard.insight.glance import ADVISED_ON
@@ -129,8 +129,12 @@ def add_settings_pages(pages: Pages, scenarios: Scenarios) -> None:
         return HTMLResponse(await render("parts/scenario.html", **latest()))
 
 
-def add_lint_page(pages: Pages, lint: Callable[[bool], Awaitable[FleetLint]]) -> None:
+def add_check_pages(pages: Pages, lint: LintReport, upkeep: UpkeepReport) -> None:
     @pages.router.get("/lint")
     async def findings(request: Request, refresh: bool = False) -> Response:
         github_url = pages.access.settings.github.url
-        return await pages.show(request, "lint.html", lint=await lint(refresh), github_url=github_url)
+        return await pages.show(request, "lint.html", lint=lint.look(refresh), github_url=github_url)
+
+    @pages.router.get("/upkeep")
+    async def checks(request: Request, refresh: bool = False) -> Response:
+        return await pages.show(request, "upkeep.html", upkeep=upkeep.look(refresh))

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
 
 from runyard.app.settings_edit import in_force, settings_view
 from runyard.core.hosts import Pressure
-from runyard.insight.analytics.decisions import CURSOR_PATTERN, Only, Topic
+from runyard.insight.analytics.decisions import Only, Topic
 from runyard.insight.analytics.series import HostSeries, QueueSeries
 from runyard.insight.analytics.times import By, Order
 from runyard.insight.state import State
 from runyard.store.blocks import DAY_S
-from runyard.web.analytics import Name, PeriodS
+from runyard.web.analytics import Cursor, Instant, Name, PeriodS
 from runyard.web.e2e import E2eAnalytics
 from runyard.web.live import View
 from runyard.web.pages import Pages
@@ -62,7 +62,7 @@ def add_report_pages(pages: Pages) -> None:
         host: Name = "",
         topic: Topic | None = None,
         only: Only | None = None,
-        before: Annotated[str | None, Query(pattern=CURSOR_PATTERN)] = None,
+        before: Cursor = None,
     ) -> Response:
         chosen = {"period_s": period_s, "host": host, "topic": topic, "only": only}
 
@@ -107,9 +107,14 @@ def add_report_pages(pages: Pages) -> None:
             times=await reports.times(period_s, by, order, GROUPS_LISTED),
             e2e=await reports.e2e(period_s),
             bill=await reports.bill(period_s),
-            changes=await reports.changes(period_s),
             charts=charts | _host_charts(await reports.vitals(period_s), marks),
         )
+
+    @router.get("/parts/changes")
+    async def changes(period_s: PeriodS = 7 * DAY_S, before: Instant = None) -> Response:
+        """Apart from its page, since it takes as long as all the rest."""
+        found = await reports.changes(period_s, before)
+        return HTMLResponse(await render("analytics/changes.html", changes=found, period_s=period_s))
 
 
 def _queue_charts(queue: QueueSeries, marks: list[float]) -> dict[str, Chart]:

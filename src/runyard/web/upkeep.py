@@ -1,11 +1,10 @@
 from fastapi import APIRouter
 
-from runyard.app.access import FleetAccess
 from runyard.app.cleanup_report import Upkeep, UpkeepReport
 
 
-def upkeep_router(access: FleetAccess) -> APIRouter:
-    router, report = APIRouter(), UpkeepReport(access)
+def upkeep_router(report: UpkeepReport) -> APIRouter:
+    router = APIRouter()
 
     @router.get("/upkeep")
     async def upkeep(refresh: bool = False) -> Upkeep:
