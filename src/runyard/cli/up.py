@@ -83,7 +83,7 @@ def _welcome(daemon: Daemon) -> list[str]:
         ]
         if extra := sorted(spec.labels - spec.base_labels):
             lines.append(f"Jobs may also ask for: {', '.join(extra)}.")
-        if os.geteuid() != 0 or settings.host.run_as == "root":
+        if not settings.host.launcher and (os.geteuid() != 0 or settings.host.run_as == "root"):
             lines.append(
                 "Jobs run with your rights, as with GitHub's own runner: they can read whatever you can."
             )
