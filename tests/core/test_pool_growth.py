@@ -247,6 +247,15 @@ def test_a_pause_ends_by_itself_with_one_instance_on_trial():
     scene.until(lambda: all(job.started_at for job in jobs), 600)
 
 
+def test_one_job_on_the_trial_instance_ends_the_pause():
+    scene = Scene(pools=[pool()], weather=Weather(next_boot=lambda: Boot.FAILS))
+    job = scene.push()
+    scene.until(lambda: (Reason.POOL_PAUSED, False) in scene.notices(), 900)
+    scene.weather.next_boot = lambda: Boot.WORKS
+    scene.finish(job, within_s=2400)
+    assert (Reason.POOL_PAUSED, True) in scene.notices()
+
+
 def test_min_is_kept_except_while_asleep():
     scene = Scene(pools=[pool(min=1)])
     scene.run_for(10_000)

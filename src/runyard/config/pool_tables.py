@@ -105,7 +105,7 @@ class PoolTable(Table):
     setup_script: FilePath | None = Field(
         default=None, description="A script that root runs at boot, unless it is baked into the image."
     )
-    slots: int = Field(default=_POOL.slots, ge=1, le=256, description="Jobs at once on each instance.")
+    slots: int = Field(default=_POOL.slots, ge=1, le=64, description="Jobs at once on each instance.")
     min: int = Field(default=_POOL.min, ge=0, description="Instances to keep even when idle.")
     max: int = Field(default=_POOL.max, ge=0, le=MOST_INSTANCES, description="Instances at most.")
     market: Annotated[Market, PlainValidator(_one_of(Market))] = Field(

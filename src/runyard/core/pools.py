@@ -6,6 +6,7 @@ from enum import StrEnum
 from runyard.core.hosts import HostSpec
 from runyard.core.values import value
 
+DISK_FLOOR_GB = 5.0  # the smallest disk has 30
 _INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,17}")
 
 
@@ -41,7 +42,9 @@ class PoolSpec:
     scatter: bool = False
 
     def host_spec(self, name: str) -> HostSpec:
-        return HostSpec(name, self.slots, "linux", self.arch, self.labels, warm=self.warm)
+        return HostSpec(
+            name, self.slots, "linux", self.arch, self.labels, warm=self.warm, min_free_disk_gb=DISK_FLOOR_GB
+        )
 
 
 @value

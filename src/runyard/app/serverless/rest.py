@@ -3,6 +3,7 @@
 from runyard.core.fleet import Fleet
 from runyard.core.jobs import JobStatus
 from runyard.core.journal import Stage
+from runyard.core.model import STRIKES
 from runyard.core.rental import Pool
 from runyard.core.timers import Alarm
 
@@ -50,7 +51,9 @@ def _is_wanted(fleet: Fleet, pool: Pool) -> bool:
         job.status is JobStatus.QUEUED
         and fleet.serves(job.repo)
         and pool.fits(job.labels, fleet.policy.terms(job.repo, job.labels))
-        for job in (demand.job for demand in fleet.jobs.values() if demand.resting_until is None)
+        for job in (
+            each.job for each in fleet.jobs.values() if each.resting_until is None and each.strikes < STRIKES
+        )
     )
 
 

@@ -78,6 +78,11 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
         note(fleet, instance, "instance-ready", Reason.INSTANCE_READY)
         fleet.outcome.history.append(instance.record())
         fleet.rematch = True
+    if not instance.proved and any(seen.job_name for seen in report.runners):
+        instance.proved = True
+        fleet.mark(f"proved {host.name}", fleet.now)
+        count_duds(fleet, instance.pool, 0)
+        fleet.rematch = True
     fleet.resize |= instance.leaving is not None
 
 
@@ -88,10 +93,6 @@ def take_stock(fleet: Fleet, host: Host, instance: Instance) -> None:
     if idle != (instance.idle_since is not None):
         instance.idle_since = fleet.now if idle else None
         fleet.mark(f"idle {host.name}", instance.idle_since)
-    if not instance.proved and any(runner.took_job_at is not None for runner in host.runners.values()):
-        instance.proved = True
-        fleet.mark(f"proved {host.name}", fleet.now)
-        count_duds(fleet, instance.pool, 0)
     # A short disk or high pressure passes with the jobs that cause it.
     unfit = host.failures >= health.TRIAL_AFTER_FAILURES or (host.blocker is not None and idle)
     unfit = unfit or _lacks_wanted_labels(fleet, host, instance.pool)
