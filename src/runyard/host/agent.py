@@ -68,7 +68,7 @@ class Agent:
         self._tender = Tender(
             Yard(state_dir, layout, account, self._installs, self._site), settings, self._wake
         )
-        self._steward = Steward(Grounds(layout, Home(account.uid, env)))
+        self._steward = Steward(Grounds(layout, Home(account.uid, env), in_images=bool(settings.launcher)))
         browsers = Browsers(layout, account, env)
         installs = self._installs if settings.needs_program else None
         self._crew = Crew(
