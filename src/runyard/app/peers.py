@@ -18,7 +18,6 @@ from runyard.config.settings import Settings
 from runyard.core.journal import Unwritable
 from runyard.store.controllers import Controllers, Presence, Shared, Sighting, shared_secret, stored_secret
 from runyard.store.database import Database, StoreError
-from runyard.wire.certificate import load_identity, new_identity
 from runyard.wire.invitation import Endpoint
 from runyard.wire.messages import Welcome
 
@@ -94,6 +93,8 @@ def api_token(folder: Path, database: Database) -> str:
 
 def identity(folder: Path, database: Database) -> tuple[SSLContext, bytes]:
     """A shared store's outranks the folder's, which it leaves as it is. Raises `CannotStart`."""
+    from runyard.wire.certificate import load_identity, new_identity  # 10 MB that only agents call for
+
     file = folder / state_files.IDENTITY
     try:
         if database.backend.is_shared:
