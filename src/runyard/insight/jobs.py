@@ -100,10 +100,10 @@ def run_id_in(text: str) -> int | None:
 
 def matching(jobs: Iterable[Found], text: str) -> list[Found]:
     """By a job's or a run's id or address, or by part of `repo workflow name`."""
-    job_id, run_id, jobs = job_id_in(text), run_id_in(text), [*jobs]
+    job_id, run_id, among = job_id_in(text), run_id_in(text), list(jobs)
     if job_id is None and run_id is None:
-        return [job for job in jobs if text.lower() in f"{job.repo} {job.workflow} {job.name}".lower()]
-    return [job for job in jobs if job.id == job_id] or [job for job in jobs if job.run_id == run_id]
+        return [job for job in among if text.lower() in f"{job.repo} {job.workflow} {job.name}".lower()]
+    return [job for job in among if job.id == job_id] or [job for job in among if job.run_id == run_id]
 
 
 def find_live(fleet: Fleet, text: str) -> list[Demand]:
