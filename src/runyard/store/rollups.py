@@ -23,6 +23,7 @@ from runyard.store.tallies import (
     place_of,
 )
 
+_MOST_SOUGHT = 250  # names; for more, reading all is quicker than seeking each
 _KEY = ("dimension", "span_s", "start", "name")
 _SUMS = Tally._fields[:-2]
 _OF_A_SHARE = ("jobs", "run_ms", "held_ms")
@@ -82,11 +83,13 @@ def with_histograms(
 ) -> dict[str, Tally]:
     """For some of what `sums` gave."""
     waits, runs = dict.fromkeys(tallies, 0), dict.fromkeys(tallies, 0)
-    within = _within(dimension, since, until, rollups.c.name.in_(list(tallies)))
+    named = [rollups.c.name.in_(list(tallies))] if len(tallies) <= _MOST_SOUGHT else []
+    within = _within(dimension, since, until, *named)
     query = select(rollups.c.name, rollups.c.waits, rollups.c.runs).where(within)
     for name, packed_waits, packed_runs in connection.execute(query).all():
-        waits[name] += histogram.unpack(packed_waits)
-        runs[name] += histogram.unpack(packed_runs)
+        if name in tallies:
+            waits[name] += histogram.unpack(packed_waits)
+            runs[name] += histogram.unpack(packed_runs)
     return {name: tally._replace(waits=waits[name], runs=runs[name]) for name, tally in tallies.items()}
 
 

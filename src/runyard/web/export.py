@@ -19,7 +19,7 @@ from runyard.store.blocks import DAY_S
 from runyard.web.analytics import Analytics, Cursor, PeriodS
 
 MOST_ROWS = 10_000
-MOST_DECISIONS = 2000
+MOST_DECISIONS = 1500
 
 
 class Csv(Response):
@@ -45,7 +45,7 @@ def export_router(access: FleetAccess) -> APIRouter:
         only: Only | None = None,
         before: Cursor = None,
     ) -> Csv:
-        """The newest 2,000. If there are older ones, the header `Link` has their address."""
+        """The newest 1,500. If there are older ones, the header `Link` has their address."""
         log = await reports.decisions(period_s, (topic,) if topic else (), only, before, MOST_DECISIONS)
         answer = await _csv("decisions", log.decisions)
         if log.older:

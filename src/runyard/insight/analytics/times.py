@@ -25,6 +25,7 @@ class Order(StrEnum):
     MINUTES = "minutes"  # of running
 
 
+_OF_FIGURES = ("jobs", "failed", "wait_ms", "run_ms", "held", "held_ms")
 _RANKS: dict[Order, Callable[[Tally], float]] = {
     Order.JOBS: lambda tally: tally.jobs,
     Order.WAIT: lambda tally: tally.wait_ms / tally.jobs,
@@ -67,7 +68,7 @@ def times(database: Database, period: Period, by: By, order: Order, limit: int) 
         total = rollups.total(connection, period.since, None)
         found = {
             name: each
-            for name, each in rollups.sums(connection, dimension, period.since, None).items()
+            for name, each in rollups.sums(connection, dimension, period.since, None, _OF_FIGURES).items()
             if each.jobs
         }
         first = sorted(found, key=lambda name: (-_RANKS[order](found[name]), name))[:limit]
