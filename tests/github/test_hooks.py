@@ -4,9 +4,10 @@ import pytest
 
 from runyard.config.settings import AppSettings, GitHubSettings
 from runyard.core.reasons import Reason
-from runyard.github import hooks, webhooks
+from runyard.github import hooks
 from runyard.github.credentials import find_credential
 from runyard.github.errors import GitHubError
+from runyard.github.signature import signed
 from tests.github.calls import REPO
 
 pytestmark = pytest.mark.anyio
@@ -22,7 +23,7 @@ async def listener():
         lines = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
         headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
         body = await reader.readexactly(int(headers["content-length"]))
-        good = body[:1] == b"{" and webhooks.signed(SECRET.encode(), body, headers.get("x-hub-signature-256"))
+        good = body[:1] == b"{" and signed(SECRET.encode(), body, headers.get("x-hub-signature-256"))
         writer.write(
             b"HTTP/1.1 %d X\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % (200 if good else 401)
         )

@@ -9,7 +9,8 @@ from runyard.core.calls import ListJobs, ListRuns
 from runyard.core.facts import JobEvent, RunEvent
 from runyard.core.jobs import JobStatus
 from runyard.github.credentials import CredentialError
-from runyard.github.webhooks import BadWebhook, parse, read_secret, signed
+from runyard.github.signature import signed
+from runyard.github.webhooks import BadWebhook, parse, read_secret
 from tests.github.calls import REPO, answer
 from tests.github.scripted import reply, scripted_server
 from tests.support.waiting import eventually

@@ -30,6 +30,22 @@ def test_the_stale_are_pruned_and_so_is_a_surplus_that_a_leader_has_had(database
     assert (stored.take(2), left()) == ([], set())
 
 
+def test_after_a_time_with_no_leader_the_old_ones_are_not_replayed(database, monkeypatch):
+    stored = Deliveries(database)
+    stored.add([(b"queued", 1)])
+    stored.drop_if_interrupted(2)
+    assert stored.take(2) == [b"queued"]
+    monkeypatch.setattr(deliveries, "DEAF_AFTER_S", -60)
+    stored.drop_if_interrupted(3)
+    assert (stored.take(3), stored.prune()) == ([], False)
+
+
+def test_any_bytes_in_a_batch_come_back_unchanged(database):
+    bodies = [bytes(range(256)), b"\\.\n", b"\\N", b""]
+    Deliveries(database).add([(body, 0) for body in bodies])
+    assert Deliveries(database).take(1) == bodies
+
+
 def test_a_question_is_taken_once_and_never_after_its_time_or_its_withdrawal(database):
     questions = Questions(database)
     for name, in_s in (("late", -60), ("withdrawn", 60), ("open", 60)):

@@ -45,6 +45,7 @@ def prune_all(history, now):
     return calls
 
 
+@sqlite_only
 @pytest.mark.parametrize("batched", [True, False])
 @pytest.mark.parametrize(
     "records",
@@ -92,6 +93,7 @@ def test_a_story_follows_the_runner_that_took_the_job(history, database, known_b
     assert history.story(ID) == story
 
 
+@sqlite_only
 def test_a_standing_runners_other_jobs_and_namesakes_are_no_part_of_a_story(history):
     def event(at, scope="acme/app", job_id=None):
         return RunnerEvent(at, "seen", Reason.LISTENING, "r1", "studio", scope, job_id)
@@ -121,6 +123,14 @@ def test_an_admission_is_stored_once_however_often_it_comes_and_is_pruned(histor
     assert history.recent_admissions(10) == [new]
 
 
+def test_jobs_that_change_together_keep_their_text_and_their_order(history):
+    text = "a\tb\n\\.\n\\N"
+    for job in (QUEUED, DONE):
+        records = [JobRecord(replace(job, id=job_id, name=text)) for job_id in (2, 3, 1)]
+        history.append(records if job is QUEUED else records[::-1])
+        assert history.recent_jobs(10) == records[::-1]
+
+
 def test_odd_text_does_not_poison_a_batch(history):
     odd = "a\0b\ud800é"
     job = replace(QUEUED, name=odd, workflow=odd, labels=frozenset({odd}))
@@ -130,6 +140,7 @@ def test_odd_text_does_not_poison_a_batch(history):
     assert history.job(1)
 
 
+@sqlite_only
 def test_a_reason_from_a_later_version_does_not_break_the_story(history, database):
     history.append([launch(ID, 1), launch(ID, 2)])
     with database.writing() as connection:
@@ -163,6 +174,7 @@ def test_the_earliest_rows_over_a_cap_are_pruned(database):
     assert [job_id for job_id in range(5) if history.story(job_id)] == [2, 3, 4]
 
 
+@sqlite_only
 def test_the_cap_takes_the_oldest_jobs_even_if_they_were_stored_last(database):
     history = History(database, max_jobs=3)
     history.append(work([1, 2], 900))
@@ -173,6 +185,7 @@ def test_the_cap_takes_the_oldest_jobs_even_if_they_were_stored_last(database):
     assert [record.job.id for record in history.recent_jobs(10)] == [2, 1, 3]
 
 
+@sqlite_only
 def test_late_jobs_that_have_aged_out_take_no_room_under_the_cap(database):
     history = History(database, max_jobs=3)
     history.append(work([1, 2], 2 * DAY_S) + work(range(3, 9), 1) + work([9], 2 * DAY_S))

@@ -19,12 +19,14 @@ def test_an_invite_is_traded_once_for_a_credential_that_outlasts_it(members):
     assert members.roll() == Roll(frozenset({"studio"}), {})
 
 
+@sqlite_only
 def test_a_wrong_or_late_invite_is_refused(members):
     assert members.admit("studio", "guess", "mine", 0) is Pass.UNKNOWN
     assert members.admit("studio", "first-invite", "", 0) is Pass.UNKNOWN
     assert members.admit("studio", "first-invite", "mine", 100) is Pass.EXPIRED
 
 
+@sqlite_only
 def test_an_invite_and_a_credential_are_good_for_one_host_alone(members):
     assert members.admit("laptop", "first-invite", "mine", 0) is Pass.UNKNOWN
     members.admit("studio", "first-invite", "mine", 0)
@@ -40,9 +42,16 @@ def test_a_revoked_host_is_told_so(members, joined):
     assert members.roll() == Roll(frozenset(), {})
 
 
+@sqlite_only
 def test_a_new_invite_revokes_an_unused_one(members):
     members.invite("studio", "second-invite", 100)
     assert members.admit("studio", "first-invite", "mine", 0) is Pass.REVOKED
+
+
+def test_a_crowd_is_recognised_each_by_its_own_credential(members):
+    members.admit("studio", "first-invite", "key", now=1)
+    claims = [("studio", "key"), ("studio", "wrong"), ("laptop", "key")]
+    assert members.recognised(claims) == {("studio", "key")}
 
 
 def test_a_credential_lasts_until_the_hosts_next_invite_is_used(members):

@@ -1,8 +1,10 @@
 import signal
 import time
+from contextlib import closing
 from functools import partial
 
-from runyard.store.database import FILE_NAME
+from runyard.store.database import FILE_NAME, Database
+from runyard.store.tables import deliveries
 from tests.support.controllers import Controllers, job_event, role, signed_headers
 from tests.support.postgres import Postgres, shared_postgres, sql
 from tests.support.sandbox import most_at_once
@@ -29,6 +31,8 @@ def test_a_burst_outlives_a_killed_leader_a_frozen_one_and_the_database(tmp_path
         # After the invites, so the agents must learn of it.
         second = fleet.add(host={"in_process": True, "slots": 1, "labels": ["own"]}).start()
         assert (role(first), role(second), second.token) == ("leader", "follower", first.token)
+        until(lambda: len(first.state()["controllers"]) == 2, "the two to see each other")
+        assert f"{first.url.rpartition(':')[2]} (leader)" in second.run("status").stdout
         fleet.yard = second
         assert fleet.host("one")["link"] == "connected"
         login = first.request("GET", first.api("/api/logins/link", "POST").json()["path"])
@@ -110,17 +114,19 @@ def test_a_fleet_moves_to_postgresql_and_is_restored_with_its_host_and_its_webho
         yard.stop(signal.SIGKILL)
         assert yard.report("store", "copy")["rows"]["host_credentials"] == 1
 
-        def carries_on():
+        def carries_on(url):
+            with closing(Database.open(yard.state_dir, url)) as database, database.writing() as connection:
+                connection.execute(deliveries.update().values(at=time.time()))  # however slow this test is
             yard.start()
             until(lambda: [job["id"] for job in yard.state()["waiting"]] == [10**6], "the stored webhook")
             fleet.await_ready("one")
             assert succeeds(github)
             yard.stop(signal.SIGKILL)
 
-        carries_on()
+        carries_on(fleet.store_url)
         yard.configure(store=None)
         for file in (*yard.state_dir.glob(f"{FILE_NAME}*"), yard.state_dir / "link.pem"):
             file.unlink()
         backup.rename(yard.state_dir / FILE_NAME)
-        carries_on()
+        carries_on(None)
         assert len({job.runner_name.split("-")[1] for job in github.jobs()}) == 1  # the fleet's id

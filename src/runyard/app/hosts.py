@@ -3,8 +3,9 @@
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Container
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -85,6 +86,7 @@ class Hosts:
         self._hub = None
         self._welcome = Welcome()
         self._enrolled: set[str] = set()
+        self._at_the_door: deque[tuple[Hello, Future[Pass]]] = deque()
         relay.offer(self._entries, self._removal)
         if listen := settings.agents.listen:
             context, self._pin = identity(settings.state_dir, database)
@@ -212,9 +214,12 @@ class Hosts:
         host = hello.host
         if not self._controller.is_working:
             raise NotLeading
+        verdict = Future[Pass]()
+        self._at_the_door.append((hello, verdict))
+        self._writer.submit(self._judge_all)
         try:
-            found = await self._store(lambda: self._judge(hello))
-        except Declined as error:
+            found = await asyncio.wrap_future(verdict)
+        except (Unwritable, StoreError) as error:
             log.warning("agent must wait", host=host, evidence=str(error))
             raise ConnectionError from error
         if found is Pass.JOINED and self._hub:
@@ -223,8 +228,27 @@ class Hosts:
             self._enrol(host)
         return _GROUNDS.get(found) or (Ground.WRONG_NAME if self._is_own(host) else None)
 
-    def _judge(self, hello: Hello) -> Pass:
-        found = self._members.admit(hello.host, hello.invite, hello.credential, time.time())
+    def _judge_all(self) -> None:
+        """After a takeover a whole fleet comes back at once, and one read serves all who wait."""
+        crowd = [self._at_the_door.popleft() for _ in range(len(self._at_the_door))]
+        members: Container[tuple[str, str]] = ()
+        if len(crowd) > 1:
+            with suppress(Exception):  # each then meets it for itself
+                members = self._members.recognised([(hello.host, hello.credential) for hello, _ in crowd])
+        # Members first, since a join ends its host's earlier credential.
+        for hello, verdict in sorted(
+            crowd, key=lambda each: (each[0].host, each[0].credential) not in members
+        ):
+            if verdict.set_running_or_notify_cancel():
+                try:
+                    verdict.set_result(self._judge(hello, (hello.host, hello.credential) in members))
+                except Exception as error:
+                    verdict.set_exception(error)
+
+    def _judge(self, hello: Hello, is_member: bool) -> Pass:
+        found = Pass.MEMBER
+        if not is_member:
+            found = self._members.admit(hello.host, hello.invite, hello.credential, time.time())
         if found is Pass.MEMBER and not self._controller.may_command(hello.epoch):
             raise NotLeading
         return found

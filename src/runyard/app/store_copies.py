@@ -42,7 +42,7 @@ def copy_to_postgresql(settings: Settings, backup: Path | None) -> dict[str, int
     """Returns each table's rows. Raises `StoreError`, `Unwritable`, `CannotStart` or OSError."""
     folder = settings.state_dir
     if settings.store_url is None:
-        raise StoreError("There is nowhere to copy to. Set store.url or store.url_file in the config first.")
+        raise StoreError("There is nowhere to copy to. Set store.url in the config first.")
     with ExitStack() as stack:
         target = stack.enter_context(closing(Database(folder / FILE_NAME, settings.store_url)))
         if backup:  # opening may migrate it, and a backup must stay as it is

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +12,7 @@ from runyard.controller.loop import Controller
 from runyard.core.facts import Fact, JobEvent, RunEvent
 from runyard.core.journal import Unwritable
 from runyard.github import webhooks
+from runyard.github.signature import signed
 from runyard.store.deliveries import TAKEN_AT_ONCE, Deliveries
 
 STORED_WITHIN_S = 8.0  # GitHub waits for 10
@@ -29,13 +31,20 @@ class Rejected(Exception):
         self.status = status
 
 
+@dataclass(slots=True)
+class _Batch:
+    rows: list[tuple[bytes, int]] = field(default_factory=list)
+    is_stored: bool = False
+    tried: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Webhooks:
     def __init__(self, secret: bytes | None, controller: Controller, deliveries: Deliveries) -> None:
         self._secret = secret
         self._controller = controller
         self._deliveries = deliveries
-        self._unstored: list[tuple[bytes, int]] = []
-        self._stored = asyncio.Future[bool]()  # of the batch that is gathering
+        self._gathering = _Batch()
+        self._batches = 0
         self._arrived = asyncio.Event()
 
     async def receive(self, headers: Mapping[str, str], body: bytes) -> None:
@@ -46,9 +55,11 @@ class Webhooks:
         if controller.leading.is_set():
             controller.observe(fact)
             epoch = controller.fleet.epoch
-        self._unstored.append((_FACT.dump_json(fact), epoch))
+        batch = self._gathering
+        batch.rows.append((_FACT.dump_json(fact), epoch))
         self._arrived.set()
-        if not await asyncio.shield(self._stored):
+        await batch.tried.wait()
+        if not batch.is_stored:
             raise Rejected(503, "The store cannot be written. Polling will find this job.")
 
     async def store(self) -> None:
@@ -60,25 +71,30 @@ class Webhooks:
                     async with asyncio.timeout(STEP_GOES_FIRST_S):
                         await self._controller.recorded()
             self._arrived.clear()
-            batch, stored = self._unstored, self._stored
-            self._unstored, self._stored = [], asyncio.Future()
-            try:
-                await asyncio.wait_for(asyncio.to_thread(self._deliveries.add, batch), STORED_WITHIN_S)
-                stored.set_result(True)
-            except (Unwritable, TimeoutError):
-                stored.set_result(False)
+            batch, self._gathering = self._gathering, _Batch()
+            with suppress(Unwritable, TimeoutError):
+                async with asyncio.timeout(STORED_WITHIN_S):
+                    await asyncio.to_thread(self._deliveries.add, batch.rows)
+                batch.is_stored = True
+            batch.tried.set()
+            self._batches += 1
 
     async def take_up(self, shared: bool) -> None:
         """For the leader: what earlier leaders had, and what followers store."""
-        taken_in, prune_at = 0, 0.0
+        taken_in, prune_at, empty_after = 0, 0.0, -1
         while True:
             controller, epoch = self._controller, self._controller.fleet.epoch
             with suppress(Unwritable):
-                if controller.is_working and (shared or epoch != taken_in):
+                if controller.is_working and epoch != taken_in:
+                    await asyncio.to_thread(self._deliveries.drop_if_interrupted, epoch)
                     await self._take_all(epoch)
                     taken_in = epoch
-                if time.monotonic() > prune_at:
-                    await asyncio.to_thread(self._deliveries.prune)
+                elif controller.is_working and shared:
+                    await self._take_all(epoch)
+                # Alone and with none kept, it leaves the disk in peace.
+                if time.monotonic() > prune_at and (shared or self._batches != empty_after):
+                    batches = self._batches
+                    empty_after = -1 if await asyncio.to_thread(self._deliveries.prune) else batches
                     prune_at = time.monotonic() + PRUNE_EVERY_S
             await asyncio.sleep(LOOK_SHARED_EVERY_S if shared else LOOK_ALONE_EVERY_S)
 
@@ -94,9 +110,9 @@ class Webhooks:
     def _fact_in(self, headers: Mapping[str, str], body: bytes) -> Fact | None:
         if self._secret is None:
             raise Rejected(401, "No github.webhook_secret_file is set, so no delivery can be trusted.")
-        if not webhooks.signed(self._secret, body, headers.get("x-hub-signature-256")):
+        if not signed(self._secret, body, headers.get("x-hub-signature-256")):
             raise Rejected(401, "The signature is missing, or was not made with github.webhook_secret_file.")
-        if self._controller.overloaded or len(self._unstored) >= MOST_UNSTORED:
+        if self._controller.overloaded or len(self._gathering.rows) >= MOST_UNSTORED:
             raise Rejected(503, "Too many events are waiting. Polling will find this job.")
         try:
             return webhooks.parse(headers.get("x-github-event", ""), body, headers.get("content-type", ""))

@@ -1,4 +1,4 @@
-"""Deliveries from GitHub: proof that they are GitHub's, and the facts in them."""
+"""The facts in GitHub's deliveries."""
 
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -8,7 +8,6 @@ from pydantic import BaseModel, ValidationError
 from runyard.core.facts import Fact, JobEvent, RunEvent
 from runyard.github.credentials import read_secret_file
 from runyard.github.payloads import Repository, WorkflowJob, WorkflowRun, flaw
-from runyard.github.signature import signed as signed
 
 FORM = "application/x-www-form-urlencoded"
 

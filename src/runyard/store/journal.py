@@ -1,12 +1,13 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, or_, select
+from sqlalchemy import Connection, Table, or_, select
 
 from runyard.core.journal import Changes, Intent, LeaseLost, Saved, Stage
+from runyard.store.bulk import insert_rows
 from runyard.store.database import Database
+from runyard.store.rows import batches
 from runyard.store.tables import fleet, intents, timers
 
 # Locks the row, so that no other controller can take the lease between this check and the commit.
@@ -39,7 +40,9 @@ class SqlJournal:
             connection.execute(fleet.update().values(held_until=self._time(until)))
 
     def write(self, epoch: int, changes: Changes) -> None:
-        intent_rows = [asdict(intent) for intent in changes.intents.values() if intent is not None]
+        names = intents.c.keys()
+        kept = filter(None, changes.intents.values())
+        intent_rows = [{name: getattr(intent, name) for name in names} for intent in kept]
         timer_rows = [{"name": name, "at": at} for name, at in changes.timers.items() if at is not None]
         with self._leading(epoch) as connection:
             _replace(connection, intents, changes.intents, intent_rows)
@@ -56,11 +59,9 @@ class SqlJournal:
 def _replace(
     connection: Connection, table: Table, names: Collection[str], rows: list[dict[str, Any]]
 ) -> None:
-    if names:
-        by_name = table.delete().where(table.c.name == bindparam("old"))
-        connection.execute(by_name, [{"old": name} for name in names])
-    if rows:
-        connection.execute(table.insert(), rows)
+    for some in batches(list(names)):
+        connection.execute(table.delete().where(table.c.name.in_(some)))
+    insert_rows(connection, table, rows)
 
 
 def _load(connection: Connection) -> Saved:

@@ -1,6 +1,7 @@
 """Which machines may connect. Secrets are long and random, so a plain hash of one is safe to keep."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -40,13 +41,20 @@ class Members:
             row = {"secret_hash": _hash(secret), "host": host, "expires_at": expires_at}
             connection.execute(invites.insert().values(**row, state=Pass.OPEN))
 
+    def recognised(self, claims: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Of these hosts, each with a credential, the members."""
+        query = select(credentials.c.host, credentials.c.secret_hash)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.where(credentials.c.host.in_([host for host, _ in claims])))
+            known = {row.host: row.secret_hash for row in rows}
+        return {(host, credential) for host, credential in claims if known.get(host) == _hash(credential)}
+
     def admit(self, host: str, invite: str, credential: str, now: float) -> Pass:
         """Trades an open invite for the credential. Only that writes, so members get in on a full disk."""
-        known = select(credentials).filter_by(host=host, secret_hash=_hash(credential))
+        if self.recognised([(host, credential)]):
+            return Pass.MEMBER
         this_invite = (invites.c.secret_hash == _hash(invite)) & (invites.c.host == host)
         with self._database.reading() as connection:
-            if connection.execute(known).first():
-                return Pass.MEMBER
             found = connection.execute(select(invites).where(this_invite)).first()
         if found is None or not credential:
             return Pass.UNKNOWN

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import ColumnElement, Connection, Double, Engine, create_engine, literal_column, text
+from sqlalchemy import ColumnElement, Connection, Double, Engine, create_engine, event, literal_column, text
 
 from runyard.store.errors import StoreError
 
@@ -68,6 +68,7 @@ class Postgresql:
         self.name = f"PostgreSQL at {place}/{options.get('dbname', '')}"
         self.writers = _engine(options, _WRITER)
         self.readers = _engine(options, _READER)
+        event.listen(self.writers, "do_executemany", _copy_in)
 
     def prepare(self) -> None:
         """Its owner has made the database."""
@@ -114,6 +115,16 @@ def _engine(options: dict[str, Any], settings: str) -> Engine:
         hide_parameters=True,
         use_native_hstore=False,
     )
+
+
+def _copy_in(cursor: psycopg.Cursor[Any], statement: str, rows: list[tuple[Any, ...]], _: object) -> bool:
+    """SQLAlchemy has no COPY. Done here, it fails as any other statement does."""
+    if not statement.startswith("COPY "):
+        return False
+    with cursor.copy(statement.encode()) as copy:
+        for row in rows:
+            copy.write_row(row)
+    return True
 
 
 def _connect(options: dict[str, Any], settings: str) -> psycopg.Connection[Any]:

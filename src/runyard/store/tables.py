@@ -58,10 +58,15 @@ class NameSet(TypeDecorator[frozenset[str]]):
     cache_ok = True
 
     def process_bind_param(self, value: frozenset[str] | None, dialect: Dialect) -> str:
-        return json.dumps(sorted(value or ()))
+        return _listed(frozenset(value or ()))
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> frozenset[str]:
         return _names(value or "[]")
+
+
+@lru_cache(maxsize=1024)
+def _listed(names: frozenset[str]) -> str:
+    return json.dumps(sorted(names))
 
 
 @lru_cache(maxsize=1024)  # a million jobs share a few label sets

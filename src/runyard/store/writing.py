@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, CursorResult, bindparam, select
 
 from runyard.core.jobs import JobStatus
 from runyard.core.standing import Verdict
+from runyard.store.bulk import insert_rows
 from runyard.store.rollups import rolling_up
 from runyard.store.rows import Values, batches
 from runyard.store.tables import IS_HOLD, admissions, events, instances, jobs, rollups
@@ -17,9 +19,9 @@ OBSERVED_ACTIONS = ("autoscale-would-add", "autoscale-would-remove")
 WOULD_HOLD = "admission-would-hold"
 
 _REBUILT_AT_ONCE = 20_000
-_JOBS = select(*(column for column in jobs.c if column is not jobs.c.seq))
+_JOBS = select(jobs)
 _JOBS_BY_ID = _JOBS.where(jobs.c.id.in_(bindparam("ids", expanding=True)))
-_UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("job_id"))
+_DELETE_JOBS = jobs.delete().where(jobs.c.id.in_(bindparam("ids", expanding=True)))
 _HOLDS = select(admissions).where(IS_HOLD, admissions.c.run_id.in_(bindparam("run_ids", expanding=True)))
 _POOLS = select(instances.c.id, instances.c.pool).where(
     instances.c.id.in_(bindparam("hosts", expanding=True))
@@ -29,7 +31,7 @@ _NEW_JOB: Values = {"pool": "", "held_s": 0.0}
 
 def upsert_jobs(connection: Connection, difference: Difference, rows: Sequence[Values]) -> None:
     found = connection.execute(_JOBS_BY_ID, {"ids": [row["id"] for row in rows]})
-    stored = {row.id: row._asdict() for row in found}
+    stored = {row["id"]: row for row in _values(found)}
     hosts = list({row["host"] for row in rows if row["host"]})
     pools = {host: pool for host, pool in connection.execute(_POOLS, {"hosts": hosts})} if hosts else {}  # noqa: C416
     merged = dict(stored)
@@ -39,8 +41,7 @@ def upsert_jobs(connection: Connection, difference: Difference, rows: Sequence[V
         kept_pool = before["pool"] if before and before["host"] == job["host"] else ""
         job["pool"] = pools.get(job["host"], kept_pool)
     added = [row for job_id, row in merged.items() if job_id not in stored]
-    if added:
-        connection.execute(jobs.insert(), added)
+    insert_rows(connection, jobs, added)
     for row in added:
         difference.job(row, 1)
     _change_jobs(connection, difference, [(row, merged[job_id]) for job_id, row in stored.items()])
@@ -78,7 +79,7 @@ def add_admissions(connection: Connection, difference: Difference, rows: Sequenc
 
 
 def add_events(connection: Connection, difference: Difference, rows: Sequence[Values]) -> None:
-    connection.execute(events.insert(), rows)
+    insert_rows(connection, events, rows)
     for row in rows:
         _count_event(difference, row)
 
@@ -140,11 +141,17 @@ def _settle_holds(connection: Connection, difference: Difference, run_ids: Colle
 
 def _change_jobs(connection: Connection, difference: Difference, pairs: list[tuple[Values, Values]]) -> None:
     changed = [(old, new) for old, new in pairs if old != new]
-    if changed:
-        connection.execute(_UPDATE_JOB, [new | {"job_id": new["id"]} for _, new in changed])
+    for some in batches([new for _, new in changed]):  # each keeps its `seq`; an UPDATE each costs far more
+        connection.execute(_DELETE_JOBS, {"ids": [job["id"] for job in some]})
+        insert_rows(connection, jobs, some)
     for old, new in changed:
         difference.job(old, -1)
         difference.job(new, 1)
+
+
+def _values(found: CursorResult[Any]) -> list[Values]:
+    names = tuple(found.keys())
+    return [dict(zip(names, row, strict=True)) for row in found.all()]
 
 
 def _merge(old: Values, new: Values) -> Values:

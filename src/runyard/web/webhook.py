@@ -46,9 +46,21 @@ def with_express_lane(app: ASGIApp, access: FleetAccess, max_body_bytes: int) ->
     return route
 
 
+async def _body(receive: Receive) -> bytes:
+    """`Request.body` goes through a generator, which costs as much as parsing does."""
+    parts = []
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        parts.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(parts)
+
+
 async def _deliver(daemon: Daemon, request: Request) -> Response:
     try:
-        await daemon.webhooks.receive(request.headers, await request.body())
+        await daemon.webhooks.receive(request.headers, await _body(request.receive))
     except ClientDisconnect:
         return Response(status_code=400)
     except Rejected as error:

@@ -4,11 +4,10 @@ import asyncio
 import math
 import socket
 import ssl
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import structlog
 
@@ -70,7 +69,9 @@ class Hub:
         self._silence_s = silence_s
         self._welcome = Welcome()
         self._links: dict[str, _Link] = {}
-        self._strangers: dict[asyncio.Task[None], float] = {}  # to the time of arrival
+        self._strangers: dict[asyncio.Task[None], float] = {}  # to `_waited_s` at their arrival
+        # For room. By the clock, a long step of ours would count against handshakes that it held up.
+        self._waited_s = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -92,18 +93,17 @@ class Hub:
             self._fleet.disconnect(host)
 
     async def run(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
         listener.setblocking(False)
         try:
             while True:
                 await self._make_room()
                 try:
-                    connection, address = await loop.sock_accept(listener)
+                    connection, address = await _accept(listener)
                 except OSError:  # the peer gave up, or we are out of descriptors
                     await asyncio.sleep(RETRY_ACCEPT_S)
                     continue
                 task = asyncio.create_task(self._attend(connection, address[0]))
-                self._strangers[task] = time.monotonic()
+                self._strangers[task] = self._waited_s
                 self._tasks.add(task)
                 task.add_done_callback(self._forget)
         finally:
@@ -115,11 +115,12 @@ class Hub:
         """A crowd of real agents waits its turn, and idle connections cannot keep them out."""
         while len(self._strangers) >= MOST_STRANGERS:
             oldest, since = min(self._strangers.items(), key=lambda each: each[1])
-            if time.monotonic() > since + STRANGER_GRACE_S:
+            if self._waited_s > since + STRANGER_GRACE_S:
                 del self._strangers[oldest]
                 oldest.cancel()
             else:
                 await asyncio.sleep(RETRY_ACCEPT_S)
+                self._waited_s += RETRY_ACCEPT_S
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -158,12 +159,12 @@ class Hub:
             try:
                 ground = await self._admit(hello)
             except NotLeading:
-                self._strangers[task] = time.monotonic()
+                self._strangers[task] = self._waited_s
                 await channel.part(Standby())
                 return
         else:
             ground = Ground.UPGRADE_AGENT if hello.protocol < PROTOCOL else Ground.UPGRADE_CONTROLLER
-        self._strangers[task] = time.monotonic()
+        self._strangers[task] = self._waited_s
         last_word = refusal(ground, hello.host) if ground else await self._serve(channel, hello, peer)
         if last_word:
             log.warning("agent refused", host=hello.host, address=peer, reason=str(last_word.ground))
@@ -203,3 +204,11 @@ class Hub:
                 raise Refused(refusal(Ground.WRONG_NAME, message.spec.name))
             check_report(message)
             self._fleet.report(message)
+
+
+async def _accept(listener: socket.socket) -> tuple[socket.socket, Any]:
+    """A crowd comes in at once. Else each would wait a turn of the loop, and so for a step of the planner."""
+    try:
+        return listener.accept()
+    except BlockingIOError:
+        return await asyncio.get_running_loop().sock_accept(listener)
