@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import structlog
@@ -85,7 +85,8 @@ class Daemon:
         return self.outlook.state(listed)
 
     async def look(self, listed: int = MOST_WAITING_LISTED) -> State:
-        return await self.outlook.look(listed)
+        state = await self.outlook.look(listed)
+        return replace(state, controllers=self.peers.views()) if self.peers else state
 
     async def live_jobs(self, text: str) -> tuple[list[JobView], int]:
         return await self.outlook.live_jobs(text)

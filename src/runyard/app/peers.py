@@ -16,6 +16,7 @@ from runyard.app.errors import CannotStart
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.core.journal import Unwritable
+from runyard.insight.state import ControllerView
 from runyard.store.controllers import Controllers, Presence, Shared, Sighting, shared_secret, stored_secret
 from runyard.store.database import Database, StoreError
 from runyard.wire.invitation import Endpoint
@@ -60,6 +61,16 @@ class Peers:
     def others(self) -> list[Presence]:
         """Those that run."""
         return [each.who for each in self.seen if each.who.id != self.own.id and each.silent_s < GONE_AFTER_S]
+
+    def views(self) -> list[ControllerView]:
+        return [
+            ControllerView(
+                each.who.name,
+                "leader" if each.leads else "follower" if each.silent_s < GONE_AFTER_S else "gone",
+            )
+            for each in self.seen
+            if self.is_in_touch
+        ]
 
     def welcome(self) -> Welcome:
         addresses = dict.fromkeys(address for each in self.seen for address in each.who.addresses)

@@ -46,7 +46,7 @@ def _stored_boots_s(settings: Settings) -> dict[str, float]:
     from runyard.store.history import History
 
     try:
-        with closing(Database.existing(settings.state_dir)) as database:
+        with closing(Database.existing(settings.state_dir, settings.store_url)) as database:
             instances = History(database).instances(since=0)
     except StoreError:  # there need be no store for a replay of a file
         return {}

@@ -113,6 +113,8 @@ def _why_read_only(access: FleetAccess) -> str:
     file = access.settings.file
     if not isinstance(access, Daemon):
         return f"The stack's Lambda has the settings. Edit {file}, then run `runyard aws deploy`."
+    if access.peers and access.peers.others():
+        return "Each controller has a config file of its own. Edit them all; each is taken up within seconds."
     if file is None:
         return "runyard runs with no config file. Write one with `runyard init`, and start runyard again."
     if not (os.access(file, os.W_OK) and os.access(file.resolve().parent, os.W_OK)):

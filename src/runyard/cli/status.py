@@ -33,6 +33,8 @@ def status_lines(state: Document) -> Iterator[str]:
     yield from _queue_lines(state)
     yield ""
     yield _github_line(state)
+    if controllers := [f"{each['name']} ({each['role']})" for each in state["controllers"]]:
+        yield f"Controllers: {', '.join(controllers)}."
 
 
 def sentence(why: Document) -> str:

@@ -1,3 +1,4 @@
+import gc
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -27,6 +28,7 @@ def run_up(config: Path | None, repos: Sequence[str], as_json: bool) -> None:
     load = partial(_load, config, repos)
     settings = load()
     start_log(as_json)
+    gc.set_threshold(10_000)  # at 700, a burst of webhooks has the whole fleet searched again and again
     try:
         uvloop.run(_up(settings, ConfigWatch(config, load, settings), as_json))
     except CannotStart as error:
@@ -93,6 +95,8 @@ def _welcome(daemon: Daemon) -> list[str]:
             f"The pool {pool.name} has up to {counted(pool.max, 'instance')}, "
             f"for `runs-on: [{', '.join(('self-hosted', *own))}]`."
         )
+    if daemon.controller.following.is_set():
+        lines.append("Another controller leads. This one takes over if that stops.")
     if settings.agents.listen:
         lines.append("To add a machine: `runyard host invite NAME`.")
     if daemon.webhook_secret:

@@ -2,6 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field
+from typing import Literal
 
 from runyard.admission import HOST
 from runyard.core.explain import is_waiting
@@ -90,6 +91,12 @@ class VerdictView:
 
 
 @dataclass(frozen=True, slots=True)
+class ControllerView:
+    name: str
+    role: Literal["leader", "follower", "gone"]
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     now: float
     verdict: VerdictView
@@ -109,6 +116,7 @@ class State:
     unmanaged: list[StandingView]
     pools: list[PoolView]
     counts: dict[Metric, int]  # since the start
+    controllers: list[ControllerView] = field(default_factory=list)  # those that share a PostgreSQL store
 
 
 def fleet_state(

@@ -136,7 +136,8 @@ WORDING: dict[Reason, Wording] = {
     Reason.NAME_TAKEN: Wording("GitHub already has a runner of that name, so a new name is used"),
     Reason.RUNNER_BUSY: Wording("GitHub counts the runner as busy, so it stays for now"),
     Reason.STORE_UNWRITABLE: Wording(
-        "The store cannot be written, so no runner is started or removed", "Free some space in state_dir"
+        "The store cannot be written, so no runner is started or removed",
+        "Free some space in state_dir, or check the database at store.url",
     ),
     Reason.JOB_QUEUED: Wording("A job is queued"),
     Reason.WARM: Wording("More work of this kind is likely"),
