@@ -7,11 +7,11 @@ import pytest
 from runyard.core.cloud import ListInstances, StartInstances
 from runyard.core.commands import SleepPool, WakePool
 from runyard.core.facts import Recalled
-from runyard.core.planner.forecast import expected_starts
 from runyard.core.pools import Growth, Market
 from runyard.core.reasons import Reason
 from runyard.core.rules import Rule
 from runyard.core.verdict import Health, headline
+from runyard.insight.waits import starts_of
 from runyard.replay.api import Mishap
 from runyard.replay.cloud import Weather
 from runyard.replay.instance import Boot
@@ -31,7 +31,9 @@ def test_a_pool_costs_nothing_until_a_job_comes_and_then_returns_to_zero():
     job = scene.push()
     scene.run_for(5)
     assert scene.why(job).reason is Reason.INSTANCE_BOOTING
-    assert expected_starts(scene.fleet)[job.id] == pytest.approx(job.queued_at + 250, abs=10)
+    assert starts_of(scene.fleet, scene.fleet.jobs.values())[job.id] == pytest.approx(
+        job.queued_at + 250, abs=10
+    )
     scene.finish(job)
     [instance] = scene.instances()
     assert instance.id in job.runner.name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from runyard.core.cause import Cause, Confidence
-from runyard.core.explain import is_waiting, why
+from runyard.core.explain import is_waiting
 from runyard.core.fleet import Fleet
 from runyard.core.history import Decision, JobRecord, RunnerEvent
 from runyard.core.jobs import Job, JobStatus
@@ -54,15 +54,12 @@ class Happening:
 def live_jobs(fleet: Fleet, demands: Sequence[Demand]) -> list[JobView]:
     waiting = [demand for demand in demands if is_waiting(demand)]
     starts, causes = starts_of(fleet, waiting), causes_of(fleet, waiting)
-    return [live_job(fleet, demand, starts, causes.get(demand.job.id)) for demand in demands]
+    return [_live_job(fleet, demand, starts, causes.get(demand.job.id)) for demand in demands]
 
 
-def live_job(
-    fleet: Fleet, demand: Demand, starts: Mapping[int, float], cause: Cause | None = None
-) -> JobView:
+def _live_job(fleet: Fleet, demand: Demand, starts: Mapping[int, float], cause: Cause | None) -> JobView:
     view, runner, standing = _view(demand.job), demand.runner, demand.standing
-    if is_waiting(demand):
-        cause = cause or why(fleet, demand)
+    if cause is not None:
         wait = explain(cause.reason, _evidence(cause, fleet.now))
         view = replace(view, expected_start_at=_start(fleet, demand, cause, starts.get(view.id)))
         return replace(view, host=cause.host, runner=cause.runner, why=wait, confidence=cause.confidence)

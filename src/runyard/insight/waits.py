@@ -12,12 +12,12 @@ from runyard.core.explain import why
 from runyard.core.fleet import Fleet
 from runyard.core.jobs import JobStatus
 from runyard.core.model import Demand
-from runyard.core.planner.forecast import MOST_FORECAST, RUNNER_START_S, Forecast, queued_in_turn
+from runyard.core.planner.forecast import RUNNER_START_S, Forecast, queued_in_turn
 from runyard.core.planner.matching import YIELD_AFTER_S
 from runyard.core.reasons import Reason
 
 MOST_HOST_LOOKS = 12_000  # each job that is forecast costs a look at every host
-LEAST_FORECAST = 20
+LEAST_FORECAST, MOST_FORECAST = 20, 500
 
 # These may not hold further back in the queue, or do not give the job's place in it.
 _NOT_SHARED = (

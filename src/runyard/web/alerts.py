@@ -10,7 +10,7 @@ from runyard.app.access import FleetAccess
 from runyard.app.alerting_post import SETTING, CannotSend, Delivery, post, read_destinations
 from runyard.app.alerting_sql import SqlAlertBook
 from runyard.config.settings import AlertKind
-from runyard.insight.alerts import SAYS, Alert, AlertBook, Stage
+from runyard.insight.alerts import SAYS, Alert, Stage
 from runyard.insight.alerts_text import TEST_MESSAGE
 
 
@@ -34,11 +34,9 @@ class AlertList:
 
 
 class Alerts:
-    """`book` is for a fleet whose alerts are not in its store."""
-
-    def __init__(self, access: FleetAccess, book: AlertBook | None = None) -> None:
+    def __init__(self, access: FleetAccess) -> None:
         self._access = access
-        self._book = book or SqlAlertBook(access.database)
+        self._book = SqlAlertBook(access.database)
         self._testing = asyncio.Lock()
 
     async def alerts(self, limit: Annotated[int, Query(ge=0, le=500)] = 20) -> AlertList:
@@ -60,8 +58,8 @@ class Alerts:
             return await post(dict.fromkeys(destinations, TEST_MESSAGE))
 
 
-def alerts_router(access: FleetAccess, book: AlertBook | None = None) -> APIRouter:
-    router, alerts = APIRouter(), Alerts(access, book)
+def alerts_router(access: FleetAccess) -> APIRouter:
+    router, alerts = APIRouter(), Alerts(access)
     router.get("/alerts")(alerts.alerts)
     router.post("/alerts/test")(alerts.send_test)
     return router

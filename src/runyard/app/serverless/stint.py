@@ -39,8 +39,7 @@ from runyard.core.commands import Reply
 from runyard.core.facts import Recalled
 from runyard.core.history import Entry
 from runyard.core.journal import LeaseLost
-from runyard.core.planner.forecast import expected_starts
-from runyard.insight.jobs import live_job
+from runyard.insight.jobs import live_jobs
 from runyard.insight.log import announce
 from runyard.insight.state import State, fleet_state
 
@@ -203,8 +202,7 @@ class Stint:
     async def _publish(self, state: State) -> None:
         fleet = self._controller.fleet
         oldest = sorted(fleet.jobs.values(), key=lambda each: (each.job.queued_at, each.job.id))
-        starts = expected_starts(fleet)
-        jobs = [live_job(fleet, demand, starts) for demand in oldest[: published.MOST_JOBS]]
+        jobs = live_jobs(fleet, oldest[: published.MOST_JOBS])
         snapshot = published.Snapshot(state, jobs, state.now + self._stale_after_s)
         await aside(published.write_snapshot, self._table, snapshot)
 

@@ -16,7 +16,6 @@ from runyard.core.rental import Instance, Pool
 
 RUNNER_START_S = 8.0  # from a free slot to a job's first step
 OVERDUE_BY = 1.25  # a job that has run this much longer than usual gives no hint of its end
-MOST_FORECAST = 500
 
 Slots = list[float]  # a heap of the times at which each is free; infinity where that is unknown
 
@@ -144,18 +143,3 @@ def queued_in_turn(fleet: Fleet, kinds: Collection[Kind]) -> Iterator[Demand]:
             yield rank, queued_at, job_id
 
     return (fleet.jobs[job_id] for _, _, job_id in heapq.merge(*map(turns, kinds)))
-
-
-def expected_starts(fleet: Fleet) -> dict[int, float]:
-    """By job id, for the waiting jobs that there is a guess for."""
-    starts = {
-        runner.demand.job.id: max(fleet.now, runner.created_at + RUNNER_START_S)
-        for runner in fleet.runners.values()
-        if runner.demand is not None and runner.took_job_at is None
-    }
-    forecast = Forecast(fleet, pools=True)
-    for demand in islice(queued_in_turn(fleet, fleet.queues), MOST_FORECAST):
-        if (free_at := forecast.next_at(demand.job)) < math.inf:
-            forecast.take(demand.job)
-            starts[demand.job.id] = free_at + RUNNER_START_S
-    return starts
