@@ -7,9 +7,9 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/runyard demo --once
 
-# Most tests wait on real processes, so four workers suit two cores. Those processes start faster from bytecode.
+# Most tests wait on real processes, so five workers suit two cores. Those processes start faster from bytecode.
 test: lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -25,6 +25,16 @@ for name in (
     os.environ.pop(name, None)
 
 
+SLOWEST_FIRST = ("system/test_pool", "system/", "host/", "web/", "app/", "aws/", "sandbox/", "replay/", "")
+
+
+def pytest_collection_modifyitems(items):
+    """So that no long file is left running alone at the end."""
+    items.sort(
+        key=lambda item: [item.nodeid.startswith(f"tests/{each}") for each in SLOWEST_FIRST].index(True)
+    )
+
+
 @pytest.fixture(scope="session")
 def require():
     """`require(found, what)` skips for a missing program, and fails for it in CI."""

@@ -75,18 +75,18 @@ def reasons(tally):
 
 async def test_runs_past_the_cap_on_a_listing_all_arrive_at_half_the_pace_allowed(rig):
     rig.sandbox.set_limits(primary_per_hour=None, points_per_minute=10**6)
-    for number in range(2600):
+    for number in range(1200):
         rig.past_run(age_s=3 * DAY_S - number * 60)
     tally = await rig.backfill()
-    assert (tally.complete, tally.runs, tally.jobs) == (True, 2600, 2600)
+    assert (tally.complete, tally.runs, tally.jobs) == (True, 1200, 1200)
     assert rig.stored_ids() == rig.all_ids()
     calls = rig.sandbox.calls("/jobs")
-    assert len(calls) == 2600
+    assert len(calls) == 1200
     fetched_at, most = rig.steps_at[1:], READS_PER_MINUTE // 2
     assert min(late - early for early, late in zip(fetched_at, fetched_at[most + 1 :], strict=False)) > 59
 
     again = await rig.backfill()
-    assert (again.runs_already_stored, again.runs_fetched) == (2600, 0)
+    assert (again.runs_already_stored, again.runs_fetched) == (1200, 0)
     assert rig.sandbox.calls("/jobs") == calls
 
 

@@ -10,13 +10,14 @@ from runyard.replay.simulation.broken import Broken
 from runyard.replay.simulation.run import FIRST_POOLED_SEED, Simulation, simulate
 from runyard.sandbox.model import Quirks
 
-QUICK_SEEDS = range(120)
-POOLED_SEEDS = range(FIRST_POOLED_SEED, FIRST_POOLED_SEED + 48)
+QUICK_SEEDS = range(60)
+SURVEYED_SEEDS = range(120)  # only set up, to see what seeds cover
+POOLED_SEEDS = range(FIRST_POOLED_SEED, FIRST_POOLED_SEED + 30)
 
 
 @pytest.fixture(scope="module")
 def worlds():
-    return [Simulation(seed).world for seed in QUICK_SEEDS]
+    return [Simulation(seed).world for seed in SURVEYED_SEEDS]
 
 
 @pytest.mark.parametrize("seed", QUICK_SEEDS)

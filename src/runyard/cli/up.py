@@ -1,4 +1,3 @@
-import gc
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -28,7 +27,6 @@ def run_up(config: Path | None, repos: Sequence[str], as_json: bool) -> None:
     load = partial(_load, config, repos)
     settings = load()
     start_log(as_json)
-    gc.set_threshold(10_000)  # at 700, a burst of webhooks has the whole fleet searched again and again
     try:
         uvloop.run(_up(settings, ConfigWatch(config, load, settings), as_json))
     except CannotStart as error:

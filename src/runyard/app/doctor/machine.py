@@ -1,7 +1,6 @@
 """This machine, as a host."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from shlex import quote
 from runyard.app.cleanup import vitals_at
 from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit
+from runyard.app.store_url import has_password
 from runyard.config import state_files
 from runyard.core.hosts import gate, is_near_floor
 from runyard.core.reasons import Reason
@@ -27,7 +27,6 @@ from runyard.host.standing.sight import Sight
 from runyard.host.upkeep.standing import work_folder
 from runyard.insight.wording import explain
 
-_HAS_PASSWORD = re.compile(r"://[^/@:]*:[^/]+@|[?&]password=")
 _INSTALL_HOOKS = "Run `runyard hooks install --apply --restart`"
 
 
@@ -45,7 +44,7 @@ def secrets(visit: Visit) -> Iterator[Finding]:
         github.app.private_key_file if github.app else None,
     ]
     files += [folder / state_files.TOKEN, folder / state_files.IDENTITY, folder / state_files.AGENT_KEY]
-    files += [visit.settings.file] if _HAS_PASSWORD.search(visit.settings.store_url or "") else []
+    files += [visit.settings.file] if has_password(visit.settings.store_url or "") else []
     for file in filter(None, files):
         if os.path.isfile(file) and all(_is_open(each) for each in (file, *file.resolve().parents)):
             fix = f"Run `chmod 600 {quote(str(file))}`"

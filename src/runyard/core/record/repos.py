@@ -61,7 +61,8 @@ def _visibility_seen(fleet: Fleet, repo: Repo, public: bool) -> None:
         repo.public = public
         assess(fleet, repo)
         fleet.rematch = True
-        fleet.review.update(dict.fromkeys(fleet.runners))
+        if public:
+            fleet.review.update(dict.fromkeys(fleet.runners))
 
 
 def assess(fleet: Fleet, repo: Repo) -> None:
