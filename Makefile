@@ -2,14 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench docs constraints
+LONG := tests/system/test_pool_lambda.py tests/system/test_pool_overflow.py tests/system/test_failover.py \
+	tests/host/launchers
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-long lint format bench docs constraints
 
 demo: $(READY)
 	$(BIN)/runyard demo --once
 
-# Most tests wait on real processes, so five workers suit two cores. Those processes start faster from bytecode.
+# Most tests wait on real processes, so four workers suit two cores. Those processes start faster from bytecode.
 test: lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -n 4 $(addprefix --ignore=,$(LONG))
+
+# Whole pools, failover and clusters. They start dozens of real runners, which would starve the tests beside them.
+test-long: $(READY)
+	$(PYTEST) -n 3 $(LONG)
 
 lint: $(READY)
 	$(BIN)/ruff check .

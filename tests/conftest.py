@@ -25,7 +25,7 @@ for name in (
     os.environ.pop(name, None)
 
 
-SLOWEST_FIRST = ("system/test_pool", "system/", "host/", "web/", "app/", "aws/", "sandbox/", "replay/", "")
+SLOWEST_FIRST = ("system/", "host/", "web/", "app/", "aws/", "sandbox/", "replay/", "")
 
 
 def pytest_collection_modifyitems(items):

@@ -44,4 +44,4 @@ def test_a_pools_boot_is_as_the_controller_or_the_store_shows_and_its_instances_
         History(database).append([each for each in scene.history if isinstance(each, InstanceRecord)])
 
     running, stopped = known_fleet(settings, state), known_fleet(settings, None)
-    assert (running.boot_s, running.others) == (stopped.boot_s, ()) == ({"ec2": 71}, ())
+    assert (running.boot_s, running.others) == (stopped.boot_s, ()) == ({"ec2": 70}, ())

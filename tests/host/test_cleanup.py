@@ -11,6 +11,7 @@ from runyard.cli.cleanup import cleanup
 from runyard.config.load import load_settings
 from runyard.host import trees
 from runyard.host.hook.rollout import Request, roll_out
+from runyard.host.standing.census import Census
 from runyard.host.standing.records import adopt
 from runyard.host.upkeep.litter import Guard, InUse, Kind, Litter, set_aside
 from tests.host.rig import OURSELVES
@@ -32,6 +33,12 @@ def scratch_home(open_folder, monkeypatch):
     monkeypatch.setenv("HOME", str(open_folder / "home"))
     for name in ("XDG_CACHE_HOME", "PLAYWRIGHT_BROWSERS_PATH"):
         monkeypatch.delenv(name, raising=False)
+    # Other tests' jobs run on this machine as this user, and one whose home cannot be read holds up any.
+    everyones = Census.workers
+    ours = str(open_folder.resolve())
+    monkeypatch.setattr(
+        Census, "workers", lambda census: [w for w in everyones(census) if w.folder.startswith(ours)]
+    )
 
 
 def plant(base, path, days=40, text="x" * 5000):

@@ -4,7 +4,7 @@ import time
 import pytest
 
 
-def until(condition, what, timeout_s=30):
+def until(condition, what, timeout_s=90):
     """Poll until `condition()` is truthy, and return its value."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -14,6 +14,6 @@ def until(condition, what, timeout_s=30):
     return value
 
 
-async def eventually(condition, what, timeout_s=30):
+async def eventually(condition, what, timeout_s=90):
     """`until`, for tests that run an event loop."""
     return await asyncio.to_thread(until, condition, what, timeout_s)

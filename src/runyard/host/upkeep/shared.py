@@ -102,8 +102,8 @@ def _any_job(paths: HostPaths, home: Home) -> str:
 def _may_reach(pid: int, home: Home) -> bool:
     try:
         theirs = Home(home.uid, {"HOME": str(home.folder)} | psutil.Process(pid).environ())
-    except psutil.Error:
-        return True
+    except psutil.Error as error:
+        return not isinstance(error, psutil.NoSuchProcess)
     return theirs.folder == home.folder or theirs.browsers == home.browsers
 
 
