@@ -4,8 +4,8 @@ import pytest
 
 from runyard.core.cause import Confidence
 from runyard.core.hosts import Pressure
-from runyard.core.reasons import Reason
-from runyard.core.verdict import Health, headline
+from runyard.core.reasons import Health, Reason
+from runyard.core.verdict import headline
 from runyard.replay.api import Mishap
 from runyard.replay.listener import Defect
 from runyard.sandbox.model import JobSpec

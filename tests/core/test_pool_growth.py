@@ -8,9 +8,9 @@ from runyard.core.cloud import ListInstances, StartInstances
 from runyard.core.commands import SleepPool, WakePool
 from runyard.core.facts import Recalled
 from runyard.core.pools import Growth, Market
-from runyard.core.reasons import Reason
+from runyard.core.reasons import Health, Reason
 from runyard.core.rules import Rule
-from runyard.core.verdict import Health, headline
+from runyard.core.verdict import headline
 from runyard.insight.waits import starts_of
 from runyard.replay.api import Mishap
 from runyard.replay.cloud import Weather

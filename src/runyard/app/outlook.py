@@ -12,8 +12,7 @@ from runyard.controller.archive import Archive
 from runyard.controller.loop import LAPSED, Controller
 from runyard.core.commands import Command, Reply
 from runyard.core.journal import Unwritable
-from runyard.core.reasons import Reason
-from runyard.core.verdict import Health
+from runyard.core.reasons import Health, Reason
 from runyard.insight.jobs import JobView, asked_about
 from runyard.insight.standing import TierTimer, tier_timers
 from runyard.insight.state import MOST_WAITING_LISTED, ProblemView, State, VerdictView, fleet_state

@@ -157,6 +157,20 @@ class Reason(StrEnum):
     KEEP_CURRENT = "keep-current"
 
 
+class Health(StrEnum):
+    """The fleet's verdict: the first of these that holds."""
+
+    UNKNOWN = "unknown"
+    HOST_DOWN = "host-down"
+    DISK_FLOOR = "disk-floor"
+    DEAD_SERVICE = "dead-service"
+    SATURATED = "saturated"
+    ACCOUNT_BLOCKED = "account-blocked"
+    CONFIG_DRIFT = "config-drift"
+    WAITING = "waiting"
+    CLEAR = "clear"
+
+
 @value
 class Problem:
     reason: Reason

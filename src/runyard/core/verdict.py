@@ -1,29 +1,13 @@
 """The fleet's one headline."""
 
-from enum import StrEnum
-
 from runyard.core.explain import is_waiting, why
 from runyard.core.fleet import Fleet
 from runyard.core.model import Host
 from runyard.core.planner.forecast import is_in_service
-from runyard.core.reasons import Reason
+from runyard.core.reasons import Health, Reason
 from runyard.core.values import value
 
 WAITING_AFTER_S = 15.0  # a job that is served at once passes through the queue too
-
-
-class Health(StrEnum):
-    """The first of these that holds."""
-
-    UNKNOWN = "unknown"
-    HOST_DOWN = "host-down"
-    DISK_FLOOR = "disk-floor"
-    DEAD_SERVICE = "dead-service"
-    SATURATED = "saturated"
-    ACCOUNT_BLOCKED = "account-blocked"
-    CONFIG_DRIFT = "config-drift"
-    WAITING = "waiting"
-    CLEAR = "clear"
 
 
 @value

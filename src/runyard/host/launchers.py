@@ -7,7 +7,6 @@ from typing import assert_never
 from runyard.config.settings import ContainerSettings, HostSettings, PodSettings
 from runyard.config.whole_files import write_whole
 from runyard.host.account import Account
-from runyard.host.containers.launcher import ContainerLauncher
 from runyard.host.containers.platform import Platform
 from runyard.host.errors import HostError, as_host_error
 from runyard.host.launcher import Launcher
@@ -21,6 +20,8 @@ def launcher_for(
     processes = ProcessLauncher(layout, account, account.environment(settings.env))
     if settings.launcher is None:
         return processes
+    from runyard.host.containers.launcher import ContainerLauncher
+
     try:
         platform = _platform(settings.launcher, settings.spec.name, layout)
     except ImportError as error:

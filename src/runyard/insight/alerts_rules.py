@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from runyard.config.settings import AlertKind, AlertSettings
 from runyard.core.history import Decision, Entry
-from runyard.core.reasons import Reason
+from runyard.core.reasons import Health, Reason
 from runyard.core.standing import Activity
-from runyard.core.verdict import Health
 from runyard.insight.pools import InstanceState, PoolView
 from runyard.insight.state import HostView, State
 from runyard.insight.wording import WORDING

@@ -10,9 +10,8 @@ from prometheus_client.core import Metric as Family
 
 from runyard.core.history import Metric
 from runyard.core.hosts import Pressure
-from runyard.core.reasons import Reason
+from runyard.core.reasons import Health, Reason
 from runyard.core.standing import Activity
-from runyard.core.verdict import Health
 from runyard.insight.alerts_rules import NOT_OURS
 from runyard.insight.pools import InstanceState, PoolView
 from runyard.insight.state import MOST_WAITING_LISTED, HostView, QuotaView, State

@@ -11,9 +11,9 @@ from runyard.core.history import Metric
 from runyard.core.hosts import Cache, Phase, Vitals
 from runyard.core.journal import Stage
 from runyard.core.model import Host, Runner
-from runyard.core.reasons import Problem
+from runyard.core.reasons import Health, Problem
 from runyard.core.rules import Mode
-from runyard.core.verdict import Headline, Health, headline
+from runyard.core.verdict import Headline, headline
 from runyard.insight.jobs import JobView, live_jobs
 from runyard.insight.pools import PoolView, pool_view
 from runyard.insight.standing import StandingView, TierView, standing_view, tier_view

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from runyard.core.reasons import Problem, Reason
-from runyard.core.verdict import Health
+from runyard.core.reasons import Health, Problem, Reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,9 +24,8 @@ from runyard.config.settings import Settings
 from runyard.core.commands import Command, Reply
 from runyard.core.history import Entry
 from runyard.core.journal import Saved, Unwritable
-from runyard.core.reasons import Reason
+from runyard.core.reasons import Health, Reason
 from runyard.core.step import restore
-from runyard.core.verdict import Health
 from runyard.host.layout import make_folder
 from runyard.insight.alerts import Stage
 from runyard.insight.jobs import JobView, matching
