@@ -26,7 +26,7 @@ def after(lulls_s, rank=0, boot_s=240):
 
 def test_with_no_history_the_windows_follow_the_boot_time():
     assert (after([]), after([], rank=1)) == (1200, 600)
-    assert (after([], boot_s=45), after([], rank=1, boot_s=45)) == (240, 120)
+    assert (after([], boot_s=45), after([], rank=1, boot_s=45)) == (600, 420)
 
 
 def test_the_window_grows_to_cover_work_that_keeps_coming_back():
@@ -38,7 +38,8 @@ def test_the_window_shrinks_when_waiting_never_pays():
 
 
 def test_a_lull_that_is_worth_a_slow_boot_is_not_worth_a_quick_one():
-    assert after([1500] * 30, boot_s=45) <= 120
+    assert after([3000] * 200) == 3600
+    assert after([3000] * 200, boot_s=45) <= 420
 
 
 def test_old_habits_fade():

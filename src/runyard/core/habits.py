@@ -10,14 +10,15 @@ import math
 from dataclasses import dataclass, field
 
 WINDOWS_S = (60.0, 120.0, 240.0, 420.0, 600.0, 900.0, 1200.0, 1800.0, 2400.0, 3600.0)
-# For the oldest instance, the second and all others, in boots of instance time: what a cold start is worth
-# avoiding, and the window before there is any history. Without the oldest, every job waits a whole boot.
-COLD_START_BOOTS = (18.0, 5.0, 4.0)
-FIRST_WINDOW_BOOTS = (5.0, 2.5, 2.5)
-FIRST_WINDOW_WEIGHT = 3.0  # a few lulls outweigh it
+COLD_CACHES_S = 240.0  # a cold start costs its boot, and then checkouts, images and tools to fetch again
+# For the oldest instance, the second and all others, in cold starts' worth of instance time: what one is
+# worth avoiding, and the window before there is any history. Without the oldest, every job waits.
+WORTH_AVOIDING = (9.0, 2.5, 2.0)
+FIRST_WINDOW = (2.5, 1.25, 1.25)
+FIRST_WINDOW_WEIGHT = 1.5  # a few lulls outweigh it
 FADE = 0.99  # at each lull
 REMEMBERED_S = 7 * 86_400.0
-RANKS = len(COLD_START_BOOTS)
+RANKS = len(FIRST_WINDOW)
 # The usual length of a lull that each window is the first to outlast.
 _LULLS_S = (
     *(math.sqrt(low * high) for low, high in zip((30.0, *WINDOWS_S), WINDOWS_S, strict=False)),
@@ -46,14 +47,14 @@ class Habits:
     def window_s(self, rank: int, boot_s: float) -> float:
         known = self._windows_s.get(rank)
         if known is None or known[0] != boot_s:
-            best_s = min(WINDOWS_S, key=lambda window_s: self._cost_s(rank, window_s, max(boot_s, 1.0)))
+            best_s = min(WINDOWS_S, key=lambda window_s: self._cost_s(rank, window_s, boot_s + COLD_CACHES_S))
             known = self._windows_s[rank] = (boot_s, best_s)
         return known[1]
 
-    def _cost_s(self, rank: int, window_s: float, boot_s: float) -> float:
-        missed_s = window_s + COLD_START_BOOTS[rank] * boot_s
+    def _cost_s(self, rank: int, window_s: float, cold_s: float) -> float:
+        missed_s = window_s + WORTH_AVOIDING[rank] * cold_s
         lulls = zip(self.lulls[rank], _LULLS_S, strict=True)
-        doubt_s = FIRST_WINDOW_WEIGHT * boot_s * abs(math.log(window_s / (FIRST_WINDOW_BOOTS[rank] * boot_s)))
+        doubt_s = FIRST_WINDOW_WEIGHT * cold_s * abs(math.log(window_s / (FIRST_WINDOW[rank] * cold_s)))
         return doubt_s + sum(count * (lull_s if lull_s <= window_s else missed_s) for count, lull_s in lulls)
 
 
