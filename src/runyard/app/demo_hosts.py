@@ -5,9 +5,12 @@ import secrets
 import shutil
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import assert_never
+
+import psutil
 
 from runyard.app.daemon import Daemon
 from runyard.app.machine import Machine
@@ -28,12 +31,14 @@ from runyard.core.cloud import (
 from runyard.core.hosts import HostSpec
 from runyard.host.account import job_account
 from runyard.host.hook.site import HookSite
+from runyard.host.standing.census import Census
 from runyard.host.standing.control import Control
 from runyard.host.standing.roll import Enrolled, Roll
 from runyard.sandbox import standin
 from runyard.sandbox.control import Sandbox
 
 INSTANCE_TYPE = "stand-in"
+END_WITHIN_S = 10.0
 
 
 def settings_of(own: Settings, spec: HostSpec) -> Settings:
@@ -77,6 +82,18 @@ async def standing_runner(sandbox: Sandbox, settings: Settings, repo: str) -> As
         yield
     finally:
         await asyncio.to_thread(control.stop_if_idle)
+
+
+def end_stragglers(scratch: Path) -> None:
+    """A demo's runner that took a job as the demo ended is spared by its agent, and would wait for ever."""
+    give_up_at = time.monotonic() + END_WITHIN_S
+    while (members := Census().take().within(str(scratch.resolve()))) and time.monotonic() < give_up_at:
+        for member in members:
+            with suppress(psutil.Error):
+                process = psutil.Process(member.pid)
+                for each in (process, *process.children(recursive=True)):
+                    each.kill()
+        time.sleep(0.05)
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ import tomlkit
 from runyard.app import demo_past
 from runyard.app.daemon import run_daemon
 from runyard.app.demo import Demo
-from runyard.app.demo_hosts import StandInCloud, joined, settings_of, standing_runner
+from runyard.app.demo_hosts import StandInCloud, end_stragglers, joined, settings_of, standing_runner
 from runyard.app.demo_work import LANE_LABEL, POOL, STANDBY, STANDING_REPO, STUDIO, WORKFLOW_FILE, Work
 from runyard.app.reload import ConfigWatch
 from runyard.app.settings_edit import apply_audited
@@ -39,6 +39,7 @@ class Cast(Enum):
 async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None) -> AsyncIterator[Demo]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runyard-demo-")))
+        stack.callback(end_stragglers, folder)
         sandbox = await stack.enter_async_context(serve())
         for repo in work.repos:
             sandbox.add_repo(repo)

@@ -86,6 +86,9 @@ class Census:
         found = self._folders.get(folder, {})
         return Presence(found.get(Role.LISTENER), found.get(Role.WORKER), found.get(Role.SCRIPT), hidden)
 
+    def within(self, folder: str) -> list[Member]:
+        return [member for member in self._members.values() if member.folder.startswith(folder + os.sep)]
+
     def workers(self) -> list[Member]:
         return [member for member in self._members.values() if member.role is Role.WORKER]
 
