@@ -8,9 +8,9 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 
-from runyard.app.cleanup_report import UpkeepReport
 from runyard.app.doctor import examination, machine
 from runyard.app.service import places
+from runyard.app.upkeep.report import UpkeepReport
 from runyard.cli.doctor import doctor
 from runyard.config.load import load_settings
 from runyard.host.standing.records import adopt

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import tomlkit
 
-from runyard.app import pools
 from runyard.app.daemon import run_daemon
 from runyard.app.errors import CannotStart
-from runyard.app.pools_logs import find_boot_log
-from runyard.app.pools_status import pools_status
+from runyard.app.pools import tie
+from runyard.app.pools.logs import find_boot_log
+from runyard.app.pools.status import pools_status
 from runyard.aws import mailbox
 from runyard.aws.boot_logs import saved_boot_logs
 from runyard.aws.claim import CLAIM_LASTS_S, claim_stack
@@ -65,7 +65,7 @@ async def test_a_stack_with_another_controller_is_refused(aws, configure):
 
 
 async def test_the_daemon_believes_an_instance_only_about_itself(aws, configure, monkeypatch, tmp_path):
-    monkeypatch.setattr(pools, "LOOK_AGAIN_S", 0.2)
+    monkeypatch.setattr(tie, "LOOK_AGAIN_S", 0.2)
     async with run_daemon(configure()) as daemon:
         fleet = daemon.controller.fleet
         await eventually(lambda: "AWS" in fleet.problems, "word that there is no stack")

@@ -2,7 +2,7 @@ import json
 from contextlib import closing
 from dataclasses import asdict
 
-from runyard.app.replay_fleet import known_fleet
+from runyard.app.whatif.fleet import known_fleet
 from runyard.config.scenario import load_scenario
 from runyard.core.history import InstanceRecord
 from runyard.insight.state import fleet_state

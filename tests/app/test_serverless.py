@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 import tomlkit
 
-from runyard.app import alerting
-from runyard.app.alerting_post import Delivery
+from runyard.app.alerts import raising
+from runyard.app.alerts.post import Delivery
 from runyard.app.serverless import handlers, published, stint
 from runyard.app.serverless.access import open_stack
 from runyard.app.serverless.roster import read_roster, write_roster
@@ -196,8 +196,8 @@ def test_alerts_open_are_sent_and_close_once_though_it_rests_between_sweeps(stac
         return [sorted(alert.kind for alert in some) for some in (shown.open, shown.recent)]
 
     url, sent, failures = "json://127.0.0.1:1/", [], ["it refused"]
-    monkeypatch.setattr(alerting, "post", post)
-    monkeypatch.setattr(alerting, "RETRY_S", (0, 0))
+    monkeypatch.setattr(raising, "post", post)
+    monkeypatch.setattr(raising, "RETRY_S", (0, 0))
     set_secret(stack.account, ALERTS, url)
     limits = {"queue_stuck_s": 0, "clear_after_s": 0}
     redeploy(stack, pools={"big": {"monthly_budget_usd": 0}}, alerts=limits)

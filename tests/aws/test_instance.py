@@ -24,7 +24,7 @@ from tests.system.jobs import HeldJob
 pytestmark = needs_scratch_root
 
 REPO = "acme/app"
-AGENT = "runyard.app.instance"
+AGENT = "runyard.app.instance.agent"
 SILENCE_S = 601
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runyard.app.instance_life import Listener, Worker, may_power_off
+from runyard.app.instance.life import Listener, Worker, may_power_off
 
 HOUR_S, DAY_S = 3600, 86_400
 

@@ -64,7 +64,7 @@ def test_a_baked_image_does_again_only_what_has_changed_since(account, launch, a
 
     baker = launch(bake_script(replace(boot, runner=package))).await_console(scripts.BAKE_SUCCEEDED)
     assert fetches(baker) == ["dnf", "aws", "pip", "aws"]
-    assert not baker.processes("runyard.app.instance")
+    assert not baker.processes("runyard.app.instance.agent")
     until(lambda: not aws.living(), "the bake to power off")
     assert scripts.BAKE_FAILED not in baker.console
     assert "runner" in (baker.root / "etc/group").read_text().partition("docker:")[2].splitlines()[0]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from runyard.app import instance_life
+from runyard.app.instance import life
 from runyard.core.calls import Deregister
 from runyard.core.cloud import EndInstance
 from runyard.core.commands import DrainHost, RetireInstance, SleepPool
@@ -162,5 +162,5 @@ def test_an_instance_that_ended_itself_is_not_charged_for_the_days_that_we_were_
     [instance] = scene.instances()
     scene.restart(2 * 86_400)
     assert instance.ended_by is Ender.ITSELF
-    assert ABANDONED_AFTER_S == instance_life.ABANDONED_AFTER_S
+    assert ABANDONED_AFTER_S == life.ABANDONED_AFTER_S
     scene.finish(scene.push(), within_s=600)

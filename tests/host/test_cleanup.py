@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from runyard.app.cleanup import Fate, clean_up
+from runyard.app.upkeep.cleanup import Fate, clean_up
 from runyard.cli.cleanup import cleanup
 from runyard.config.load import load_settings
 from runyard.host import trees

@@ -11,9 +11,9 @@ import pytest
 from fastapi import FastAPI
 from structlog.testing import capture_logs
 
-from runyard.app.alerting_post import CannotSend, Destination, post, read_destinations
-from runyard.app.watch import Watch
-from runyard.app.watch_versions import RetirementDates
+from runyard.app.alerts.post import CannotSend, Destination, post, read_destinations
+from runyard.app.watch.rounds import Watch
+from runyard.app.watch.versions import RetirementDates
 from runyard.config.errors import ConfigError
 from runyard.insight.alerts_text import TEST_MESSAGE
 from runyard.web.alerts import alerts_router

@@ -186,5 +186,5 @@ def test_outside_text_cannot_mention_link_or_format_and_a_storm_is_one_short_mes
 
 
 def test_alerting_imports_neither_sql_nor_apprise():
-    code = "import sys, runyard.app.alerting; print({'sqlalchemy', 'apprise'} & set(sys.modules))"
+    code = "import sys, runyard.app.alerts.raising; print({'sqlalchemy', 'apprise'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

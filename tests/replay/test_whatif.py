@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from runyard.app.replay_report import advice_document
+from runyard.app.whatif.report import advice_document
 from runyard.config.errors import ConfigError
 from runyard.config.scenario import load_scenario
 from runyard.replay.api import Api

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import Boolean, LargeBinary, select
 
-from runyard.app.store_copies import back_up, copy_to_postgresql, open_store
+from runyard.app.stores.copies import back_up, copy_to_postgresql, open_store
 from runyard.config.load import load_settings
 from runyard.core.journal import Changes, LeaseLost, Unwritable
 from runyard.store import copying, postgresql

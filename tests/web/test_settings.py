@@ -99,9 +99,7 @@ def test_one_replay_runs_at_a_time_at_low_priority_and_can_be_cancelled(yard):
 
     def children():
         found = psutil.Process(yard.process.pid).children()
-        return [
-            each for each in found if "runyard.app.scenarios_child" in each.cmdline() and each.nice() == 19
-        ]
+        return [each for each in found if "runyard.app.whatif.child" in each.cmdline() and each.nice() == 19]
 
     assert start(changes={"state_dir": "/"}).status_code == 400
     assert [start().status_code, start().status_code] == [200, 409]

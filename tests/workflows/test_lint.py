@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runyard.app.lint_capacity import capacity_of
+from runyard.app.lint.capacity import capacity_of
 from runyard.config.load import load_settings
 from runyard.workflows.lint import lint_files
 from runyard.workflows.matrix import expand

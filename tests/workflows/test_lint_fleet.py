@@ -5,9 +5,9 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 
-from runyard.app import lint_report
 from runyard.app.daemon import run_daemon
-from runyard.app.lint_report import LintReport
+from runyard.app.lint import report as lint_report
+from runyard.app.lint.report import LintReport
 from runyard.cli.lint import lint
 from runyard.cli.terminal import Failure
 from runyard.config.load import load_settings

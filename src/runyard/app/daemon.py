@@ -13,16 +13,16 @@ import structlog
 
 from runyard.app import state_dir
 from runyard.app.errors import CannotStart
+from runyard.app.failover.outlook import Outlook
+from runyard.app.failover.own_hosts import OwnHosts
+from runyard.app.failover.peers import SHARED_LEASE_S, Peers, api_token
+from runyard.app.failover.relay import Relay
 from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
-from runyard.app.outlook import Outlook
-from runyard.app.own_hosts import OwnHosts
-from runyard.app.peers import SHARED_LEASE_S, Peers, api_token
-from runyard.app.relay import Relay
 from runyard.app.sockets import listen_on, local_url
-from runyard.app.store_copies import open_store
+from runyard.app.stores.copies import open_store
 from runyard.app.tasks import in_background
-from runyard.app.watch import watchers
+from runyard.app.watch.rounds import watchers
 from runyard.app.webhooks import Webhooks
 from runyard.config import state_files
 from runyard.config.settings import Settings
@@ -50,7 +50,7 @@ from runyard.store.journal import SqlJournal
 from runyard.store.questions import Questions
 
 if TYPE_CHECKING:
-    from runyard.app.pools import Pools
+    from runyard.app.pools.tie import Pools
 
 log = structlog.get_logger()
 
@@ -224,7 +224,7 @@ async def _do_duties_while_leading(daemon: Daemon, relay: Relay, own_hosts: OwnH
 
 
 async def _open_pools(settings: Settings, journal: SqlJournal, stack: AsyncExitStack) -> "Pools":
-    from runyard.app.pools import Pools  # with boto3, which is an extra and is large
+    from runyard.app.pools.tie import Pools  # with boto3, which is an extra and is large
 
     pools = Pools(settings.aws, journal.fleet_id())
     stack.callback(pools.aftermath.give_up)

@@ -13,8 +13,8 @@ from typing import Literal, TypeVar
 import structlog
 
 from runyard.admission import HOST
-from runyard.app.peers import identity
-from runyard.app.relay import Relay
+from runyard.app.failover.peers import identity
+from runyard.app.failover.relay import Relay
 from runyard.app.sockets import advertised, listen_on
 from runyard.config.settings import Settings
 from runyard.controller.loop import RETRY_S, Controller

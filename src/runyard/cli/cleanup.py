@@ -19,8 +19,8 @@ def cleanup(
     """Free disk space on this host. A dry run until --apply."""
     from dataclasses import asdict
 
-    from runyard.app.cleanup import Fate, clean_up
     from runyard.app.service.places import load_host_settings
+    from runyard.app.upkeep.cleanup import Fate, clean_up
     from runyard.host.errors import HostError
 
     if older_than is not None and not 0 <= older_than < float("inf"):

@@ -10,9 +10,9 @@ import uvloop
 from rich.live import Live
 from rich.text import Text
 
-from runyard.app import demo_work
-from runyard.app.demo import Demo, Summary
-from runyard.app.demo_stage import Cast, stage_demo
+from runyard.app.demo.playing import Demo, Summary
+from runyard.app.demo.stage import Cast, stage_demo
+from runyard.app.demo.work import Work, generated, recorded
 from runyard.app.errors import CannotStart
 from runyard.app.tasks import Interrupts, in_background
 from runyard.cli.status import status_lines
@@ -61,17 +61,17 @@ def run_demo(choices: Choices) -> None:
         raise Failure(f"{counted(summary.jobs - summary.succeeded, 'job')} did not succeed.")
 
 
-def _work(choices: Choices) -> demo_work.Work:
+def _work(choices: Choices) -> Work:
     if choices.trace is None:
         if choices.day:
             raise Failure("--day picks a day of a --trace; give one.", 2)
-        return demo_work.generated(choices.once)
+        return generated(choices.once)
     try:
         day = date.fromisoformat(choices.day) if choices.day else None
     except ValueError:
         raise Failure(f"--day must be a date such as 2026-01-31, not {choices.day!r}.", 2) from None
     try:
-        work = demo_work.recorded(read_trace(choices.trace).jobs, day, choices.speed)
+        work = recorded(read_trace(choices.trace).jobs, day, choices.speed)
     except TraceError as error:
         raise Failure(str(error), 2) from None
     if not work.total:
@@ -79,7 +79,7 @@ def _work(choices: Choices) -> demo_work.Work:
     return work
 
 
-async def _demo(choices: Choices, work: demo_work.Work, runner_dir: Path | None) -> Summary:
+async def _demo(choices: Choices, work: Work, runner_dir: Path | None) -> Summary:
     interrupts = Interrupts()
     slots = choices.slots or (12 if choices.trace else 3)
     cast = Cast.ONE_HOST if choices.slots or choices.trace else Cast.WITH_POOL if choices.once else Cast.FLEET

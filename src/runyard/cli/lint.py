@@ -14,7 +14,7 @@ from runyard.cli.terminal import Document, Failure, complain, counted, report, s
 from runyard.workflows.findings import Level
 
 if TYPE_CHECKING:
-    from runyard.app.lint_repos import RepoLint
+    from runyard.app.lint.repos import RepoLint
     from runyard.config.settings import Settings
     from runyard.insight.state import State
     from runyard.workflows.capacity import Capacity
@@ -38,7 +38,7 @@ def lint(
 
     Exits with 1 for an error or a warning, and with 2 if it could not check.
     """
-    from runyard.app.lint_capacity import capacity_of
+    from runyard.app.lint.capacity import capacity_of
     from runyard.config.load import load_settings
 
     if fleet and folder:
@@ -95,7 +95,7 @@ def _in_checkout(folder: Path, capacity: "Capacity", state: "State | None") -> t
 def _on_github(settings: "Settings", state: "State | None", capacity: "Capacity") -> list["RepoLint"]:
     import asyncio
 
-    from runyard.app.lint_repos import lint_fleet
+    from runyard.app.lint.repos import lint_fleet
     from runyard.github.errors import GitHubError
 
     policy = settings.policy

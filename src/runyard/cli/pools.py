@@ -79,7 +79,7 @@ def logs(
     """Print an instance's saved boot log, or else its console. Needs AWS credentials, and no controller."""
     from dataclasses import asdict
 
-    from runyard.app.pools_logs import find_boot_log
+    from runyard.app.pools.logs import find_boot_log
     from runyard.aws.account import AwsError
     from runyard.config.load import load_settings
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from runyard.app.replay_fleet import known_fleet
-from runyard.app.replay_report import advice_document, replay_document
+from runyard.app.whatif.fleet import known_fleet
+from runyard.app.whatif.report import advice_document, replay_document
 from runyard.cli.client import NotRunning, ask, fill_store
 from runyard.cli.replay_lines import TARGET_P95_S, replay_lines, unfit_advice
 from runyard.cli.terminal import Failure, counted, report

@@ -24,7 +24,7 @@ def copy(
     json: Json = False,
 ) -> None:
     """Copy the fleet in state_dir to the empty database at store.url. Stop runyard first."""
-    from runyard.app.store_copies import copy_to_postgresql
+    from runyard.app.stores.copies import copy_to_postgresql
 
     with _settings(config) as settings:
         report({"rows": copy_to_postgresql(settings, backup)}, _copied, json)
@@ -35,7 +35,7 @@ def backup(
     file: Annotated[Path, Parameter(help="A new file.")], /, *, config: ConfigFile = None, json: Json = False
 ) -> None:
     """Write the whole store to one file, whether or not runyard is running."""
-    from runyard.app.store_copies import back_up
+    from runyard.app.stores.copies import back_up
 
     with _settings(config) as settings:
         back_up(settings, file)

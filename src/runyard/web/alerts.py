@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 
 from runyard.app.access import FleetAccess
-from runyard.app.alerting_post import SETTING, CannotSend, Delivery, post, read_destinations
-from runyard.app.alerting_sql import SqlAlertBook
+from runyard.app.alerts.book import SqlAlertBook
+from runyard.app.alerts.post import SETTING, CannotSend, Delivery, post, read_destinations
 from runyard.config.settings import AlertKind
 from runyard.insight.alerts import SAYS, Alert, Stage
 from runyard.insight.alerts_text import TEST_MESSAGE

@@ -10,10 +10,10 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from runyard.app.access import FleetAccess
-from runyard.app.cleanup_report import UpkeepReport
 from runyard.app.daemon import Daemon
-from runyard.app.lint_report import LintReport
-from runyard.app.scenarios import Scenarios
+from runyard.app.lint.report import LintReport
+from runyard.app.upkeep.report import UpkeepReport
+from runyard.app.whatif.scenarios import Scenarios
 from runyard.core.journal import Unwritable
 from runyard.store.database import StoreError
 from runyard.web.alerts import Alerts, alerts_router

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Body, HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 
 from runyard.app.access import FleetAccess
-from runyard.app.scenarios import Busy, ScenarioRun, Scenarios
 from runyard.app.settings_edit import Change, SettingsView, Value, edit_settings, settings_view
+from runyard.app.whatif.scenarios import Busy, ScenarioRun, Scenarios
 from runyard.config.errors import ConfigError
 from runyard.config.fields import MOST_SLOTS, Name
 

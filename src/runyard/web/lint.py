@@ -1,6 +1,6 @@
 from fastapi import APIRouter
 
-from runyard.app.lint_report import FleetLint, LintReport
+from runyard.app.lint.report import FleetLint, LintReport
 
 
 def lint_router(report: LintReport) -> APIRouter:

@@ -9,10 +9,10 @@ from fastapi.responses import HTMLResponse
 from fastapi.sse import EventSourceResponse
 
 from runyard.app.access import FleetAccess
-from runyard.app.cleanup_report import UpkeepReport
-from runyard.app.lint_report import LintReport
-from runyard.app.scenarios import Scenarios
+from runyard.app.lint.report import LintReport
 from runyard.app.settings_edit import settings_view
+from runyard.app.upkeep.report import UpkeepReport
+from runyard.app.whatif.scenarios import Scenarios
 from runyard.insight.glance import ADVISED_ON
 from runyard.web import views
 from runyard.web.alerts import Alerts

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, HTTPException, Query
 
 from runyard.app.access import FleetAccess
-from runyard.app.pools_status import PoolsStatus, pools_status
+from runyard.app.pools.status import PoolsStatus, pools_status
 from runyard.core.commands import PoolCommand, Reply, RetireInstance, SleepPool, WakePool
 
 MONTH_S = 30 * 86_400.0

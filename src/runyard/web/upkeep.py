@@ -1,6 +1,6 @@
 from fastapi import APIRouter
 
-from runyard.app.cleanup_report import Upkeep, UpkeepReport
+from runyard.app.upkeep.report import Upkeep, UpkeepReport
 
 
 def upkeep_router(report: UpkeepReport) -> APIRouter:

@@ -3,7 +3,7 @@ import os
 import tomllib
 from importlib.metadata import version
 
-from runyard.app.alerting_post import Delivery
+from runyard.app.alerts.post import Delivery
 from runyard.app.deploy import alert_urls
 from runyard.aws.deployment import load_deployment
 from runyard.aws.names import POOL_TAG, STACK_TAG

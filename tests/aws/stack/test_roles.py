@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 from anyio.from_thread import start_blocking_portal
 
-from runyard.app import pools
 from runyard.app.daemon import run_daemon
-from runyard.app.pools_logs import find_boot_log
+from runyard.app.pools import tie
+from runyard.app.pools.logs import find_boot_log
 from runyard.app.serverless import duty, handlers, stint
 from runyard.aws.account import Account
 from runyard.aws.deployment import load_deployment, save_deployment
@@ -131,7 +131,7 @@ def test_the_roles_of_a_stack_with_a_lambda(rig, aws, monkeypatch):
 def test_the_roles_of_a_stack_with_a_local_controller_and_of_its_instances(rig, aws, monkeypatch):
     stack = Stack(rig, aws, monkeypatch, "local")
     stack.check_webhook()
-    monkeypatch.setattr(pools, "LONG_POLL_S", 1)
+    monkeypatch.setattr(tie, "LONG_POLL_S", 1)
 
     def control(aside):
         with start_blocking_portal() as portal, portal.wrap_async_context_manager(run_daemon(stack.settings)):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from runyard.app.alerting_post import SETTING, CannotSend, post, read_destinations
+from runyard.app.alerts.post import SETTING, CannotSend, post, read_destinations
 from runyard.aws.account import AwsError
 from runyard.config.settings import AlertSettings
 

@@ -18,9 +18,9 @@ from runyard.aws.account import AwsError
 from runyard.aws.stack.template import HANDLERS, LAMBDA_PYTHON
 
 LAMBDA = Platform(LAMBDA_PYTHON, "x86_64")
-ALERT_SENDER = "runyard.app.alerting_child"  # run as a process, so no import leads to it
+ALERT_SENDER = "runyard.app.alerts.child"  # run as a process, so no import leads to it
 INSTANCE_PYTHON = "3.11"
-INSTANCE_MODULES = ("runyard.app.instance", "runyard.app.instance_watch")
+INSTANCE_MODULES = ("runyard.app.instance.agent", "runyard.app.instance.watchdog")
 MOST_ZIPPED_MB, MOST_UNZIPPED_MB = 50, 250  # Lambda's limits
 _MACHINES = {"x64": "x86_64", "arm64": "aarch64"}
 COMPRESSION_LEVEL = 3

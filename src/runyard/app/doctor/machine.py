@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-from runyard.app.cleanup import vitals_at
 from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit
-from runyard.app.store_url import has_password
+from runyard.app.stores.url import has_password
+from runyard.app.upkeep.cleanup import vitals_at
 from runyard.config import state_files
 from runyard.core.hosts import gate, is_near_floor
 from runyard.core.reasons import Reason

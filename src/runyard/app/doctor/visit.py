@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from runyard.app.cleanup import grounds_of
 from runyard.app.service.places import Configs
+from runyard.app.upkeep.cleanup import grounds_of
 from runyard.config.settings import Settings
 from runyard.core.policy import Policy
 from runyard.host.upkeep.grounds import Grounds

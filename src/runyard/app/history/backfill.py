@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from runyard.app.errors import CannotStart
 from runyard.app.history.stored import HistoryError
 from runyard.app.state_dir import writing_in
-from runyard.app.store_copies import open_store
+from runyard.app.stores.copies import open_store
 from runyard.config.settings import Settings
 from runyard.core.jobs import JobStatus, Run, owner_of
 from runyard.core.journal import Unwritable

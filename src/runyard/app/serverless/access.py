@@ -10,7 +10,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from runyard.app import state_dir
-from runyard.app.alerting_sql import SqlAlertBook
+from runyard.app.alerts.book import SqlAlertBook
 from runyard.app.errors import CannotStart
 from runyard.app.serverless import published
 from runyard.aws.account import AWS_ERRORS, Account, AwsError

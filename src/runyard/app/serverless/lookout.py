@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import structlog
 
-from runyard.app.alerting import raise_alerts, send_alerts
-from runyard.app.alerting_post import SEND_WITHIN_S, Destination, destinations_in
+from runyard.app.alerts.post import SEND_WITHIN_S, Destination, destinations_in
+from runyard.app.alerts.raising import raise_alerts, send_alerts
 from runyard.app.serverless import published
-from runyard.app.watch_versions import RetirementDates
+from runyard.app.watch.versions import RetirementDates
 from runyard.aws.account import Account
 from runyard.aws.stack.secrets import ALERTS, read_secret
 from runyard.aws.table import Table

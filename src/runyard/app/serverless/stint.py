@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import structlog
 
-from runyard.app.pools_post import Post
+from runyard.app.pools.post import Post
 from runyard.app.serverless import published, rest
 from runyard.app.serverless.lookout import Lookout
 from runyard.app.serverless.roster import (

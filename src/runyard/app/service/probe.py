@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from pydantic import TypeAdapter
 
-from runyard.app.store_url import has_password
+from runyard.app.stores.url import has_password
 from runyard.config.editing import Draft, KeyPath
 from runyard.config.errors import ConfigError
 from runyard.config.load import load_settings

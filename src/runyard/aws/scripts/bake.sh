@@ -12,7 +12,7 @@ install_runner() {
 
 [ -z "$RUNNER_URL" ] || once runner "$RUNNER_SHA256"
 begin finish
-"$PREFIX/venv/bin/python" -I -c 'import runyard.app.instance'  # so that no boot need compile it
+"$PREFIX/venv/bin/python" -I -c 'import runyard.app.instance.agent'  # so that no boot need compile it
 rm -rf "$scratch"
 trap - EXIT  # the shutdown may end this script, and that is no failure
 echo "$SUCCEEDED"

@@ -10,7 +10,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=exec
-ExecStart=$PREFIX/venv/bin/python -I -m runyard.app.instance $STACK $REGION
+ExecStart=$PREFIX/venv/bin/python -I -m runyard.app.instance.agent $STACK $REGION
 KillMode=process
 Restart=always
 RestartSec=2
@@ -30,7 +30,7 @@ Description=Power off an idle instance that has no controller
 
 [Service]
 Type=oneshot
-ExecStart=$PREFIX/venv/bin/python -I -m runyard.app.instance_watch poweroff
+ExecStart=$PREFIX/venv/bin/python -I -m runyard.app.instance.watchdog poweroff
 TimeoutStartSec=300
 UNIT
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from runyard.app.relay import Relay
+from runyard.app.failover.relay import Relay
 from runyard.controller.archive import Archive
 from runyard.controller.loop import LAPSED, Controller
 from runyard.core.commands import Command, Reply

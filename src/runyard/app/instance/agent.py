@@ -1,4 +1,4 @@
-"""The agent of an EC2 instance: `python -m runyard.app.instance STACK REGION`, which user-data starts."""
+"""An EC2 instance's agent. User-data starts `python -m runyard.app.instance.agent STACK REGION`."""
 
 import argparse
 import asyncio
@@ -14,7 +14,7 @@ import uvloop
 
 from runyard.app import state_dir
 from runyard.app.errors import CannotStart
-from runyard.app.instance_watch import NOTES_DIR, note_renewal
+from runyard.app.instance.watchdog import NOTES_DIR, note_renewal
 from runyard.app.tasks import Interrupts, in_background
 from runyard.aws.account import AWS_ERRORS, STACK_ERRORS, Account
 from runyard.aws.letters import READ_ORDERS_EVERY_S, Orders, Report

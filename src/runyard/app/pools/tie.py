@@ -5,7 +5,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 
 from runyard.app.errors import CannotStart
-from runyard.app.pools_post import Post
+from runyard.app.pools.post import Post
 from runyard.app.tasks import in_background
 from runyard.aws.account import STACK_ERRORS, Account, AwsError
 from runyard.aws.aftermath import Aftermath

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from runyard.app.history.stored import HistoryError, trace_jobs
-from runyard.app.replay_fleet import known_fleet
-from runyard.app.replay_report import replay_document
+from runyard.app.whatif.fleet import known_fleet
+from runyard.app.whatif.report import replay_document
 from runyard.config.errors import ConfigError
 from runyard.config.scenario import load_scenario
 from runyard.host.errors import HostError

@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from runyard.app import state_dir
-from runyard.app.store_url import has_password
+from runyard.app.stores.url import has_password
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.store.controllers import Shared

@@ -1,4 +1,4 @@
-"""When an instance has no more reason to run. `instance_watch` does the looking and the acting."""
+"""When an instance has no more reason to run. The watchdog does the looking and the acting."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

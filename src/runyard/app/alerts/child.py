@@ -1,4 +1,4 @@
-"""The process that `alerting_post` starts. It answers for each URL as soon as that is done."""
+"""The process that `post` starts. It answers for each URL as soon as that is done."""
 
 import json
 import re

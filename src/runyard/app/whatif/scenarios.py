@@ -91,7 +91,7 @@ class Scenarios:
             "since": since,
         }
         child = await asyncio.create_subprocess_exec(
-            *("nice", "-n", "19", sys.executable, "-P", "-m", "runyard.app.scenarios_child"),
+            *("nice", "-n", "19", sys.executable, "-P", "-m", "runyard.app.whatif.child"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             limit=LONGEST_LINE_BYTES,

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import structlog
 
 from runyard.app.access import FleetAccess
-from runyard.app.lint_capacity import capacity_of
-from runyard.app.lint_repos import RepoLint, connect, lint_repo, served_repos
+from runyard.app.lint.capacity import capacity_of
+from runyard.app.lint.repos import RepoLint, connect, lint_repo, served_repos
 from runyard.core.jobs import owner_of
 from runyard.github.client import GitHub
 from runyard.github.errors import GitHubError

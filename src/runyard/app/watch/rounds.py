@@ -9,10 +9,10 @@ from typing import Any
 import structlog
 
 from runyard.app.access import FleetAccess
-from runyard.app.alerting import raise_alerts, send_alerts
-from runyard.app.alerting_post import CannotSend, post, read_destinations
-from runyard.app.alerting_sql import SqlAlertBook
-from runyard.app.watch_versions import RetirementDates
+from runyard.app.alerts.book import SqlAlertBook
+from runyard.app.alerts.post import CannotSend, post, read_destinations
+from runyard.app.alerts.raising import raise_alerts, send_alerts
+from runyard.app.watch.versions import RetirementDates
 from runyard.core.journal import Unwritable
 from runyard.insight.alerts_rules import RECENT_S
 from runyard.insight.analytics.series import samples_of

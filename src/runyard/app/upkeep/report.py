@@ -9,11 +9,11 @@ from functools import partial
 import structlog
 
 from runyard.app.access import FleetAccess
-from runyard.app.cleanup import Cleanup, clean_up
 from runyard.app.daemon import Daemon
 from runyard.app.doctor.findings import Finding
 from runyard.app.doctor.visit import runs_jobs
 from runyard.app.service.places import Configs, find_configs
+from runyard.app.upkeep.cleanup import Cleanup, clean_up
 from runyard.aws.threads import aside
 from runyard.config.errors import ConfigError
 from runyard.config.locate import default_config_file

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import structlog
 
-from runyard.app.alerting_post import CannotSend, Destination, post
+from runyard.app.alerts.post import CannotSend, Destination, post
 from runyard.config.settings import AlertSettings
 from runyard.core.budget import back_off_s
 from runyard.core.history import Entry

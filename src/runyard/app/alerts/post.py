@@ -77,7 +77,7 @@ async def post(
     request = [(each.line, each.url, message and asdict(message)) for each, message in letters.items()]
     try:
         child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "runyard.app.alerting_child"),
+            *(sys.executable, "-P", "-m", "runyard.app.alerts.child"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from runyard.app.daemon import Daemon
-from runyard.app.demo_hosts import StandInCloud
-from runyard.app.demo_work import Work
+from runyard.app.demo.hosts import StandInCloud
+from runyard.app.demo.work import Work
 from runyard.core.commands import SleepPool
 from runyard.core.facts import Recalled
 from runyard.core.fleet import Fleet

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 
-from runyard.app.demo_outcomes import outcomes_of
-from runyard.app.demo_work import LANE_LABEL, POOL, REPOS, STANDBY, STANDING_REPO, STUDIO
+from runyard.app.demo.outcomes import outcomes_of
+from runyard.app.demo.work import LANE_LABEL, POOL, REPOS, STANDBY, STANDING_REPO, STUDIO
 from runyard.core.history import AdmissionRecord, Decision, Entry, InstanceRecord, JobRecord, RunnerEvent
 from runyard.core.hosts import Pressure, Vitals
 from runyard.core.jobs import Job, JobStatus

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from runyard.app.relay import Relay
+from runyard.app.failover.relay import Relay
 from runyard.controller.loop import RETRY_S, Controller
 from runyard.core.hosts import Desired, HostReport
 from runyard.core.journal import Unwritable

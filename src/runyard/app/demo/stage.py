@@ -13,11 +13,11 @@ from pathlib import Path
 
 import tomlkit
 
-from runyard.app import demo_past
 from runyard.app.daemon import run_daemon
-from runyard.app.demo import Demo
-from runyard.app.demo_hosts import StandInCloud, end_stragglers, joined, settings_of, standing_runner
-from runyard.app.demo_work import LANE_LABEL, POOL, STANDBY, STANDING_REPO, STUDIO, WORKFLOW_FILE, Work
+from runyard.app.demo import past
+from runyard.app.demo.hosts import StandInCloud, end_stragglers, joined, settings_of, standing_runner
+from runyard.app.demo.playing import Demo
+from runyard.app.demo.work import LANE_LABEL, POOL, STANDBY, STANDING_REPO, STUDIO, WORKFLOW_FILE, Work
 from runyard.app.reload import ConfigWatch
 from runyard.app.settings_edit import apply_audited
 from runyard.app.state_dir import write_private
@@ -52,7 +52,7 @@ async def stage_demo(work: Work, cast: Cast, slots: int, runner_dir: Path | None
             settings, replace(spec, name=STANDBY, slots=2, lanes=(), labels=spec.base_labels)
         )
         if cast is Cast.FLEET:
-            await asyncio.to_thread(demo_past.write_past, settings.state_dir)
+            await asyncio.to_thread(past.write_past, settings.state_dir)
             for machine in (settings, standby):
                 await stack.enter_async_context(standing_runner(sandbox, machine, STANDING_REPO))
 
@@ -94,7 +94,7 @@ def _document(
         "host": host | ({"run_as": "root"} if os.geteuid() == 0 else {}),  # its jobs only sleep
     }
     # Classic, because jobs of a few seconds are never worth a boot to the default growth.
-    pool = {"slots": demo_past.POOL_SLOTS, "hourly_usd": demo_past.POOL_HOURLY_USD, "growth": "classic"}
+    pool = {"slots": past.POOL_SLOTS, "hourly_usd": past.POOL_HOURLY_USD, "growth": "classic"}
     if cast is Cast.WITH_POOL:
         document["pools"] = {POOL: pool | {"max": 1, "idle_s": 1}}
     if cast is Cast.FLEET:

@@ -1,4 +1,4 @@
-"""Powers off an idle instance that has no controller: `python -m runyard.app.instance_watch POWER_OFF...`.
+"""Powers off an idle instance that has no controller: `python -m runyard.app.instance.watchdog POWER_OFF...`.
 
 A timer runs it each minute. It reads processes, and needs neither the agent nor the network.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from runyard.app.instance_life import Listener, Worker, may_power_off
+from runyard.app.instance.life import Listener, Worker, may_power_off
 from runyard.aws.user_data import STATE_DIR
 from runyard.host.signs import JOB_MESSAGE, read_from
 

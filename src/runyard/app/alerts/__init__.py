@@ -1,0 +1,1 @@
+"""Raising alerts, remembering them, and sending them."""

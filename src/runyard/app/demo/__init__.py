@@ -1,0 +1,1 @@
+"""The real controller and agents, playing jobs against the sandbox."""

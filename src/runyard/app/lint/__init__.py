@@ -1,0 +1,1 @@
+"""The workflow lint, held against this fleet."""

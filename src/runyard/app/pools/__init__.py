@@ -1,0 +1,1 @@
+"""A controller's side of its EC2 pools."""

@@ -1,0 +1,1 @@
+"""The fleet's store as a whole: opening, moving and backing it up."""

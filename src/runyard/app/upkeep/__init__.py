@@ -1,0 +1,1 @@
+"""Cleanup, and the dashboard's report on this machine."""

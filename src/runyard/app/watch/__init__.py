@@ -1,0 +1,1 @@
+"""What the daemon keeps an eye on besides its jobs."""

@@ -1,0 +1,1 @@
+"""Replays of this fleet, for the command and for the API."""
