@@ -2,17 +2,14 @@
 
 import math
 from collections import defaultdict
-from contextlib import closing
 from dataclasses import replace
 from random import Random
 from statistics import mean
 
 import pytest
-from alembic import command
-from alembic.config import Config
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import create_engine, select, text
+from sqlalchemy import select
 
 from runyard.core.history import AdmissionRecord, InstanceRecord, JobRecord
 from runyard.core.jobs import JobStatus, Run
@@ -20,12 +17,10 @@ from runyard.core.reasons import Reason
 from runyard.core.standing import Admission, Verdict
 from runyard.insight.analytics.periods import period_of
 from runyard.insight.analytics.times import By, Order, times
-from runyard.store import histogram, rollups
+from runyard.store import histogram, rollups, tables
 from runyard.store.blocks import DAY_S, HOUR_S
-from runyard.store.database import FILE_NAME, Database
 from runyard.store.history import History
 from runyard.store.tables import rollups as table
-from runyard.store.writing import rebuild
 from tests.insight.fleets import finished
 
 NOW = 1_800_000_123.5
@@ -133,7 +128,11 @@ def test_reports_agree_with_the_jobs_whatever_was_repeated_corrected_fetched_or_
 
     maintained = rows(database)
     with database.writing() as connection:
-        rebuild(connection, NOW)
+        connection.execute(table.delete())
+        with rollups.rolling_up(connection, NOW) as difference:
+            for source, count in ((tables.jobs, difference.job), (tables.instances, difference.instance)):
+                for row in connection.execute(select(source)).all():
+                    count(row._asdict(), 1)
     assert rows(database) == maintained
     while history.prune(NOW + 400 * DAY_S, keep_days=1):
         pass
@@ -165,21 +164,3 @@ def test_only_jobs_that_ran_on_the_fleet_count_and_odd_names_count_once(database
         history.append([entry])
     [group] = times(database, period_of(HOUR_S, NOW), By.WORKFLOW, Order.JOBS, 9).groups
     assert (group.name[:4], group.figures.jobs) == ("a??x", 2)
-
-
-def test_the_jobs_and_holds_of_an_older_store_are_carried_over(tmp_path):
-    engine = create_engine(f"sqlite:///{tmp_path / FILE_NAME}")
-    with engine.begin() as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", "runyard.store:migrations")
-        command.upgrade(config, "0001")
-        for values in (
-            "jobs VALUES (1, 5, 7, 1, 100, 110, 200, NULL, 'a/b', 'j', 'CI', '[]', "
-            "'completed', 'success', 'r', 'h')",
-            "admissions VALUES (1, 140, 7, 30, 'lane-full', 'a', 'h', 'admitted', 'r', 'a/b', 'j', '')",
-        ):
-            connection.execute(text(f"INSERT INTO {values}"))
-    engine.dispose()
-    with closing(Database.open(tmp_path)) as database:
-        total = times(database, period_of(30 * DAY_S, DAY_S), By.HOST, Order.JOBS, 9).total
-    assert (total.jobs, total.wait.mean_s, total.duration.mean_s, total.held_minutes) == (1, 40, 60, 0.5)

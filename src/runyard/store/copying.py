@@ -12,8 +12,6 @@ from runyard.store.tables import REVISIONS, fleet, metadata
 
 ROWS_AT_ONCE = 5000
 
-_KNOWN = {"alembic_version", *metadata.tables}
-
 
 def copy_store(source: Database, target: Database, secrets: Mapping[Shared, str]) -> dict[str, int]:
     """All or nothing. Returns each table's rows, and raises `StoreError` or `Unwritable`.
@@ -29,8 +27,6 @@ def copy_store(source: Database, target: Database, secrets: Mapping[Shared, str]
                 "Create a new database, and start no controller on it before the copy."
             )
         target.migrate(new)
-        if unknown := set(inspect(old).get_table_names()) & set(inspect(new).get_table_names()) - _KNOWN:
-            raise StoreError(f"This runyard cannot copy the table {min(unknown)}, so nothing was copied.")
         new.execute(fleet.delete())
         rows = {table.name: _copy_table(table, old, new) for table in metadata.sorted_tables}
         new.execute(fleet.update().values(held_until=0))

@@ -108,8 +108,8 @@ class Database:
         revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
         if revision not in (None, *REVISIONS):
             raise StoreError(
-                f"{self.backend.name} was written by a newer runyard (schema {revision!r}; this one knows up "
-                f"to {REVISIONS[-1]!r}). Upgrade runyard, or use another store."
+                f"{self.backend.name} has the format {revision!r}, which this runyard does not know (its own "
+                f"is {REVISIONS[-1]!r}). If a newer runyard wrote it, upgrade this one. Or use another store."
             )
         return revision
 

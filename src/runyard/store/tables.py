@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 # Oldest first. Known here so that a current store opens without importing alembic.
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001",)
 
 
 def storable_text(text: str) -> str:
@@ -210,8 +210,8 @@ jobs = Table(
     Column("runner_name", OutsideText, nullable=False),
     Column("host", OutsideText, nullable=False),
     Column("failure", Text),
-    Column("pool", OutsideText, nullable=False, server_default=""),  # from `instances`
-    Column("held_s", Double, nullable=False, server_default="0"),  # from `admissions`
+    Column("pool", OutsideText, nullable=False),  # from `instances`
+    Column("held_s", Double, nullable=False),  # from `admissions`
     _partial_index("failed_jobs", IS_FAILED, "queued_at"),
     _partial_index("jobs_with_failure", HAS_FAILURE, "queued_at"),
     Index("jobs_by_host", "host"),

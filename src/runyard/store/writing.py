@@ -9,16 +9,14 @@ from sqlalchemy import Connection, CursorResult, bindparam, select
 from runyard.core.jobs import JobStatus
 from runyard.core.standing import Verdict
 from runyard.store.bulk import insert_rows
-from runyard.store.rollups import rolling_up
 from runyard.store.rows import Values, batches
-from runyard.store.tables import IS_HOLD, admissions, events, instances, jobs, rollups
+from runyard.store.tables import IS_HOLD, admissions, events, instances, jobs
 from runyard.store.tallies import Columns, Difference
 
 WOULD = "would "  # begins the detail of what the tiers only observed
 OBSERVED_ACTIONS = ("autoscale-would-add", "autoscale-would-remove")
 WOULD_HOLD = "admission-would-hold"
 
-_REBUILT_AT_ONCE = 20_000
 _JOBS = select(jobs)
 _JOBS_BY_ID = _JOBS.where(jobs.c.id.in_(bindparam("ids", expanding=True)))
 _DELETE_JOBS = jobs.delete().where(jobs.c.id.in_(bindparam("ids", expanding=True)))
@@ -82,27 +80,6 @@ def add_events(connection: Connection, difference: Difference, rows: Sequence[Va
     insert_rows(connection, events, rows)
     for row in rows:
         _count_event(difference, row)
-
-
-def rebuild(connection: Connection, now: float) -> None:
-    """All that is derived. Migrations, which must not know today's code, leave it to this."""
-    connection.execute(rollups.delete())
-    for table, count in (
-        (jobs, lambda difference, row: difference.job(row, 1)),
-        (instances, lambda difference, row: difference.instance(row, 1)),
-        (admissions, _count_admission),
-        (events, _count_event),
-    ):
-        query = select(table).execution_options(yield_per=_REBUILT_AT_ONCE)
-        if table is events:
-            query = query.where(events.c.what.in_(("tiers", *OBSERVED_ACTIONS)))
-        for rows in connection.execute(query).partitions():
-            with rolling_up(connection, now) as difference:
-                for row in rows:
-                    count(difference, row._asdict())
-    for run_ids in batches(connection.scalars(select(admissions.c.run_id).where(IS_HOLD).distinct()).all()):
-        with rolling_up(connection, now) as difference:
-            _settle_holds(connection, difference, run_ids)
 
 
 def _count_admission(difference: Difference, row: Columns) -> None:
