@@ -13,6 +13,11 @@ from runyard.config.whole_files import write_whole
 from runyard.host.layout import make_folder
 
 
+def make(state_dir: Path) -> None:
+    with writing_in(state_dir):
+        make_folder(state_dir, 0o711)  # the job user must get through to its work folders
+
+
 @contextmanager
 def claim(state_dir: Path) -> Iterator[None]:
     """The kernel frees the lock with its holder, so there is never a stale one to remove."""
@@ -21,8 +26,8 @@ def claim(state_dir: Path) -> Iterator[None]:
             f"GitHub's runner cannot run steps under a path with a space in it, as {state_dir} has. "
             "Set state_dir to a path without one."
         )
+    make(state_dir)
     with writing_in(state_dir):
-        make_folder(state_dir, 0o711)  # the job user must get through to its work folders
         lock = os.open(state_dir / state_files.LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from typing import assert_never
 
+from runyard.config.extras import how_to_get
 from runyard.config.settings import ContainerSettings, HostSettings, PodSettings
 from runyard.config.whole_files import write_whole
 from runyard.host.account import Account
@@ -26,7 +27,7 @@ def launcher_for(
         platform = _platform(settings.launcher, settings.spec.name, layout)
     except ImportError as error:
         extra = "kubernetes" if settings.kubernetes else "containers"
-        raise HostError(f"[host.{extra}] needs {error.name}: install runyard[{extra}]") from error
+        raise HostError(f"[host.{extra}] needs {error.name}. {how_to_get(extra)}.") from error
     return ContainerLauncher(platform, settings.launcher.images, settings.env, layout, processes, wake)
 
 

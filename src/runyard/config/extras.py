@@ -1,0 +1,19 @@
+"""Libraries that only some features need."""
+
+import shlex
+import sys
+from pathlib import Path
+
+
+def how_to_get(extra: str) -> str:
+    """For the tool that installed this runyard. By path, since the name on PyPI is not ours."""
+    prefix = Path(sys.prefix)
+    if (prefix / "pipx_metadata.json").exists():
+        install = "pipx install --force"
+    elif (prefix / "uv-receipt.toml").exists():
+        install = "uv tool install --reinstall"
+    else:
+        install = f"{shlex.quote(sys.executable)} -m pip install"
+    return (
+        f"In runyard's source folder, run `{install} '.[{extra}]'`, naming any other extra that you use too"
+    )
