@@ -32,7 +32,7 @@ from runyard.core.history import Decision
 from runyard.core.hosts import Cache
 from runyard.core.outcomes import Leg, OutcomeBatch, SpecOutcome, SpecStatus
 from runyard.core.reasons import Reason
-from runyard.store import outcome_tables
+from runyard.store import tables
 from runyard.web.alerts import Alerts
 from tests.support.controller_aws import Correspondent, delivery
 from tests.support.sandbox import running_sandbox
@@ -214,7 +214,7 @@ def test_alerts_open_are_sent_and_close_once_though_it_rests_between_sweeps(stac
 def test_an_instance_and_its_outcomes_outlast_a_redeploy_and_a_stint_out_of_time(aws, stack, monkeypatch):
     async def count_outcomes(access):
         with access.database.reading() as connection:
-            return len(connection.execute(outcome_tables.test_outcomes.select()).all())
+            return len(connection.execute(tables.test_outcomes.select()).all())
 
     monkeypatch.setattr(stint, "LOOK_FOR_DEPLOY_EVERY_S", 0.2)
     redeploy(stack, pools={"big": {"warm": False, "min": 1}})

@@ -15,7 +15,7 @@ from runyard.app.alerts.post import CannotSend, Destination, post, read_destinat
 from runyard.app.watch.rounds import Watch
 from runyard.app.watch.versions import RetirementDates
 from runyard.config.errors import ConfigError
-from runyard.insight.alerts_text import TEST_MESSAGE
+from runyard.insight.alerts.text import TEST_MESSAGE
 from runyard.web.alerts import alerts_router
 from tests.insight.fleets import Access, set_up
 from tests.support.fleet import Scene

@@ -10,9 +10,9 @@ from runyard.core.history import Decision
 from runyard.core.hosts import Cache
 from runyard.core.reasons import Reason
 from runyard.core.standing import Activity
-from runyard.insight.alerts import Alert, Stage, advance
-from runyard.insight.alerts_rules import findings
-from runyard.insight.alerts_text import LISTED, message
+from runyard.insight.alerts.life import Alert, Stage, advance
+from runyard.insight.alerts.rules import findings
+from runyard.insight.alerts.text import LISTED, message
 from runyard.insight.state import QuotaView
 from runyard.replay.cloud import Boot, Weather
 from tests.insight.fleets import set_up, state_of

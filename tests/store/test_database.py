@@ -12,8 +12,7 @@ from sqlalchemy import select
 
 from runyard.store import migrations
 from runyard.store.database import Database, StoreError
-from runyard.store.outcome_tables import metadata
-from runyard.store.tables import REVISIONS, timers
+from runyard.store.tables import REVISIONS, metadata, timers
 
 OPEN = """
 import pathlib, resource, sys

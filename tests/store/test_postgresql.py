@@ -12,10 +12,11 @@ from runyard.app.stores.copies import back_up, copy_to_postgresql, open_store
 from runyard.config.load import load_settings
 from runyard.core.journal import Changes, LeaseLost, Unwritable
 from runyard.store import copying, postgresql
+from runyard.store.columns import NameSet
 from runyard.store.controllers import Controllers, Presence
 from runyard.store.database import Database, NoStore, StoreError
 from runyard.store.journal import SqlJournal
-from runyard.store.tables import NameSet, events, metadata
+from runyard.store.tables import events, metadata
 from tests.support.agents import free_port
 from tests.support.postgres import shared_postgres, sql
 from tests.support.waiting import until

@@ -12,7 +12,7 @@ from runyard.core.history import Metric
 from runyard.core.hosts import Pressure
 from runyard.core.reasons import Health, Reason
 from runyard.core.standing import Activity
-from runyard.insight.alerts_rules import NOT_OURS
+from runyard.insight.alerts.rules import NOT_OURS
 from runyard.insight.pools import InstanceState, PoolView
 from runyard.insight.state import MOST_WAITING_LISTED, HostView, QuotaView, State
 from runyard.store.ended import WAIT_BOUNDS_S, EndedJobs

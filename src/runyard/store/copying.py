@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Table, func, inspect, select
 
-from runyard.store import outcome_tables  # noqa: F401 - which adds them to `metadata`
 from runyard.store.controllers import Shared, settle_secret
 from runyard.store.database import Database, StoreError
 from runyard.store.tables import REVISIONS, fleet, metadata

@@ -9,10 +9,9 @@ from sqlalchemy import Connection, bindparam, func, select
 from runyard.core.hosts import Pressure
 from runyard.core.outcomes import SpecStatus
 from runyard.store.blocks import DAY_S, HOUR_S
-from runyard.store.outcome_tables import IS_FLAKY, test_legs, test_outcomes
 from runyard.store.outcomes import COUNTS, Result
 from runyard.store.samples import PRESSURES
-from runyard.store.tables import IS_FAILED, jobs, samples
+from runyard.store.tables import IS_FAILED, IS_FLAKY, jobs, samples, test_legs, test_outcomes
 from runyard.store.tallies import LONGEST_WAIT_S, place_of
 
 RANKED_BY_NEWEST = 50_000  # flaky outcomes. Those of a listed test are all counted.

@@ -11,9 +11,8 @@ from sqlalchemy import Connection, bindparam, select
 
 from runyard.core.history import OutcomesRecord
 from runyard.core.outcomes import OTHER_BROWSER, Leg, SpecOutcome, SpecStatus
-from runyard.store.outcome_tables import test_legs, test_outcomes
 from runyard.store.rows import Values, batches
-from runyard.store.tables import jobs
+from runyard.store.tables import jobs, test_legs, test_outcomes
 from runyard.store.tallies import place_of
 
 COUNTS = {status: status.name.lower() for status in SpecStatus}  # their columns in `test_legs`

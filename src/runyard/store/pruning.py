@@ -6,9 +6,19 @@ from typing import Any
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
 from runyard.store.blocks import CHARTED
-from runyard.store.outcome_tables import test_legs, test_outcomes
 from runyard.store.rollups import rolling_up
-from runyard.store.tables import admissions, alerts, events, fetched_runs, instances, jobs, rollups, samples
+from runyard.store.tables import (
+    admissions,
+    alerts,
+    events,
+    fetched_runs,
+    instances,
+    jobs,
+    rollups,
+    samples,
+    test_legs,
+    test_outcomes,
+)
 from runyard.store.tallies import GRAINS, Columns, Dimension
 
 PRUNE_BATCH_ROWS = 200

@@ -7,9 +7,10 @@ from sqlalchemy import Connection, Double, and_, cast, func, or_, select
 
 from runyard.core.hosts import Pressure, Vitals
 from runyard.store.blocks import CHARTED
+from runyard.store.columns import storable_text
 from runyard.store.database import Database
 from runyard.store.rows import Values
-from runyard.store.tables import samples, storable_text
+from runyard.store.tables import samples
 
 PRESSURES = (Pressure.UNKNOWN, Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL)  # stored by position
 

@@ -1,14 +1,10 @@
 """The tables as they are today. Any change here needs a migration, and its number in `REVISIONS`."""
 
-import json
-from functools import lru_cache
-
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
     ColumnElement,
-    Dialect,
     Double,
     Index,
     Integer,
@@ -16,62 +12,13 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    TypeDecorator,
     literal_column,
 )
 
+from runyard.store.columns import ExactText, NameSet, OutsideText
+
 # Oldest first. Known here so that a current store opens without importing alembic.
 REVISIONS = ("0001",)
-
-
-def storable_text(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "?")
-
-
-class OutsideText(TypeDecorator[str]):
-    """Text that may hold what a database refuses: NUL or a lone surrogate becomes a question mark."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and storable_text(value)
-
-
-class ExactText(TypeDecorator[str]):
-    """Outside text that must come back unchanged, so it is stored escaped."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode("unicode_escape").decode()
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode().decode("unicode_escape")
-
-
-class NameSet(TypeDecorator[frozenset[str]]):
-    """A sorted JSON list, so that equal sets are equal text."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: frozenset[str] | None, dialect: Dialect) -> str:
-        return _listed(frozenset(value or ()))
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> frozenset[str]:
-        return _names(value or "[]")
-
-
-@lru_cache(maxsize=1024)
-def _listed(names: frozenset[str]) -> str:
-    return json.dumps(sorted(names))
-
-
-@lru_cache(maxsize=1024)  # a million jobs share a few label sets
-def _names(stored: str) -> frozenset[str]:
-    return frozenset(json.loads(stored))
 
 
 # SQLite numbers a key by itself only if it is declared INTEGER, which there has 64 bits.
@@ -90,6 +37,7 @@ HAS_FAILURE = _condition("failure IS NOT NULL")
 IS_WOULD = _condition("substr(detail, 1, 6) = 'would '")
 IS_HOLD = _condition("held_s > 0 AND verdict <> 'would-hold'")
 IS_WOULD_HOLD = _condition("verdict = 'would-hold'")
+IS_FLAKY = _condition("status = 'flaky'")
 
 
 def _partial_index(name: str, where: ColumnElement[bool], *columns: str) -> Index:
@@ -342,4 +290,58 @@ alerts = Table(
     Index("alerts_by_id", "id", unique=True),
     Index("alerts_by_closed_at", "closed_at"),
     Index("current_alerts", "is_current"),
+)
+
+test_outcomes = Table(
+    "test_outcomes",
+    metadata,
+    Column("seq", _Int64, primary_key=True),
+    Column("id", OutsideText, nullable=False),
+    Column("leg", BigInteger, nullable=False),
+    Column("test", BigInteger, nullable=False),  # a hash of repo, project, file and title
+    Column("at", Double, nullable=False),
+    Column("repo", OutsideText, nullable=False),
+    Column("project", OutsideText, nullable=False),
+    Column("file", OutsideText, nullable=False),
+    Column("title", OutsideText, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("duration_ms", Integer, nullable=False),
+    Index("test_outcomes_by_id", "id", unique=True),
+    Index("test_outcomes_by_at", "at"),
+    Index("test_outcomes_by_test", "test", "status", "at"),
+    _partial_index("flaky_outcomes", IS_FLAKY, "at", "test", "status"),
+)
+
+# One job's tests in one browser, counted as they arrive. A row outlasts its outcomes when they hit their cap.
+test_legs = Table(
+    "test_legs",
+    metadata,
+    Column("seq", _Int64, primary_key=True),
+    Column("id", BigInteger, nullable=False),  # a hash of the `Leg` and its host
+    Column("repo", OutsideText, nullable=False),
+    Column("head_sha", OutsideText, nullable=False),
+    Column("run_id", BigInteger, nullable=False),
+    Column("run_attempt", Integer, nullable=False),
+    Column("runner", OutsideText, nullable=False),
+    Column("browser", OutsideText, nullable=False),
+    Column("install_s", Double),
+    *(
+        Column(name, Integer, nullable=False)
+        for name in ("passed", "flaky", "failed", "skipped", "expected_failure")
+    ),
+    Column("at", Double, nullable=False),  # of its first test
+    Column("result", Text, nullable=False),
+    # From `jobs`, once its job is known. Until then the hook's word stands, and the span is its tests'.
+    Column("job_id", BigInteger),
+    Column("name", OutsideText, nullable=False),
+    Column("workflow", OutsideText, nullable=False),
+    Column("place", OutsideText, nullable=False),
+    Column("began_at", Double, nullable=False),
+    Column("ended_at", Double, nullable=False),
+    Column("wait_s", Double),
+    Index("test_legs_by_id", "id", unique=True),
+    Index("test_legs_by_at", "at"),
+    Index("test_legs_by_browser", "repo", "browser", "at"),
+    Index("test_legs_by_run", "run_id"),
 )

@@ -18,7 +18,7 @@ from runyard.store.blocks import (
     LASTING_HOURS,
     overlaps,
 )
-from runyard.store.tables import storable_text
+from runyard.store.columns import storable_text
 
 POOL_PREFIX = "pool/"  # no host has a slash in its name
 LONGEST_WAIT_S = DAY_S  # GitHub queues no job for longer; the rest was an approval or a wrong clock

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Select, bindparam, select
 
-from runyard.insight.alerts import Alert, Stage
+from runyard.insight.alerts.life import Alert, Stage
 from runyard.store.database import Database
 from runyard.store.tables import alerts as table
 

@@ -17,7 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from runyard.github.credentials import CredentialError, read_secret_file
-from runyard.insight.alerts_text import Message
+from runyard.insight.alerts.text import Message
 
 SEND_WITHIN_S = 30.0
 MOST_URLS = 20

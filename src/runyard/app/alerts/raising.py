@@ -10,9 +10,9 @@ from runyard.app.alerts.post import CannotSend, Destination, post
 from runyard.config.settings import AlertSettings
 from runyard.core.budget import back_off_s
 from runyard.core.history import Entry
-from runyard.insight.alerts import SAYS, Alert, AlertBook, Stage, advance
-from runyard.insight.alerts_rules import Retirements, findings
-from runyard.insight.alerts_text import message
+from runyard.insight.alerts.life import SAYS, Alert, AlertBook, Stage, advance
+from runyard.insight.alerts.rules import Retirements, findings
+from runyard.insight.alerts.text import message
 from runyard.insight.state import State
 
 log = structlog.get_logger()

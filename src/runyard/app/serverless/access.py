@@ -27,7 +27,7 @@ from runyard.core.journal import Saved, Unwritable
 from runyard.core.reasons import Health, Reason
 from runyard.core.step import restore
 from runyard.host.layout import make_folder
-from runyard.insight.alerts import Stage
+from runyard.insight.alerts.life import Stage
 from runyard.insight.jobs import JobView, matching
 from runyard.insight.state import MOST_WAITING_LISTED, ProblemView, State, VerdictView, fleet_state
 from runyard.insight.wording import HEADLINES, Explanation, explain

@@ -17,7 +17,7 @@ from runyard.aws.table import Table
 from runyard.config.settings import Settings
 from runyard.core.history import Decision, Entry
 from runyard.core.reasons import Reason
-from runyard.insight.alerts import Alert, Stage
+from runyard.insight.alerts.life import Alert, Stage
 from runyard.insight.state import State
 
 log = structlog.get_logger()

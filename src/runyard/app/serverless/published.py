@@ -19,7 +19,7 @@ from runyard.core.commands import DrainHost, PoolCommand, Reply, ResumeHost
 from runyard.core.history import Decision, Entry, InstanceRecord, JobRecord, OutcomesRecord, RunnerEvent
 from runyard.core.jobs import JobKey
 from runyard.core.journal import Unwritable
-from runyard.insight.alerts import Alert
+from runyard.insight.alerts.life import Alert
 from runyard.insight.jobs import JobView
 from runyard.insight.state import State
 

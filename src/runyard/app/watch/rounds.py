@@ -14,7 +14,7 @@ from runyard.app.alerts.post import CannotSend, post, read_destinations
 from runyard.app.alerts.raising import raise_alerts, send_alerts
 from runyard.app.watch.versions import RetirementDates
 from runyard.core.journal import Unwritable
-from runyard.insight.alerts_rules import RECENT_S
+from runyard.insight.alerts.rules import RECENT_S
 from runyard.insight.analytics.series import samples_of
 from runyard.store.database import StoreError
 from runyard.store.samples import add_samples

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from runyard.core.hosts import Pressure
-from runyard.insight.alerts_rules import NOT_OURS
+from runyard.insight.alerts.rules import NOT_OURS
 from runyard.insight.analytics.periods import Period, spread
 from runyard.insight.state import HostView, State
 from runyard.store import rollups

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runyard.insight.alerts import SAYS, Alert, Stage
+from runyard.insight.alerts.life import SAYS, Alert, Stage
 
 LISTED = 5  # services cut a long message short
 _LONGEST_PART = 240

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Protocol, Self
 
 from runyard.config.settings import AlertKind, AlertSettings
-from runyard.insight.alerts_rules import Findings, Key
+from runyard.insight.alerts.rules import Findings, Key
 
 CONFIRM_S = 60.0  # a job that an approval has just let go looks old, and a job may fill a disk for a moment
 HOUR_S = 3600.0
