@@ -70,8 +70,7 @@ async def test_every_route_needs_a_key_and_a_read_only_token_changes_nothing(ope
     del described["/healthz"]
 
     assert {"/metrics", "/api/settings", "/api/analytics/bill"} <= described.keys()
-    for template, methods in described.items():
-        path = template.replace("{errand}", "drain")
+    for path, methods in described.items():
         for method, operation in methods.items():
             allowed = 200 if method == "get" and path != "/api/tokens" else 403
             assert operation["security"], path

@@ -10,8 +10,9 @@ from runyard.app.access import FleetAccess
 from runyard.app.alerts.book import SqlAlertBook
 from runyard.app.alerts.post import SETTING, CannotSend, Delivery, post, read_destinations
 from runyard.config.settings import AlertKind
-from runyard.insight.alerts import SAYS, Alert, Stage
-from runyard.insight.alerts_text import TEST_MESSAGE
+from runyard.insight.alerts.life import SAYS, Alert, Stage
+from runyard.insight.alerts.text import TEST_MESSAGE
+from runyard.web.refusals import refusals
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class Alerts:
 def alerts_router(access: FleetAccess) -> APIRouter:
     router, alerts = APIRouter(), Alerts(access)
     router.get("/alerts")(alerts.alerts)
-    router.post("/alerts/test")(alerts.send_test)
+    router.post("/alerts/test", responses=refusals(409))(alerts.send_test)
     return router
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Concatenate, ParamSpec, TypeVar
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Query
 
 from runyard.app.access import FleetAccess
 from runyard.insight.analytics.bill import Bill, bill
@@ -23,16 +23,17 @@ from runyard.insight.analytics.decisions import (
 from runyard.insight.analytics.periods import LONGEST_PERIOD_S, SHORTEST_PERIOD_S, Period, period_of
 from runyard.insight.analytics.series import HostSeries, QueueSeries, host_series, queue_series
 from runyard.insight.analytics.times import By, Order, Times, times
+from runyard.insight.e2e.report import E2e, e2e
 from runyard.store.blocks import DAY_S
-from runyard.store.database import Database, StoreError
+from runyard.store.database import Database
 
 P = ParamSpec("P")
 T = TypeVar("T")
 PeriodS = Annotated[int, Query(ge=SHORTEST_PERIOD_S, le=LONGEST_PERIOD_S, description="Seconds up to now.")]
 Limit = Annotated[int, Query(ge=1, le=250)]
 Name = Annotated[str, Query(max_length=200)]
-Cursor = Annotated[str | None, Query(pattern=CURSOR_PATTERN)]
-Instant = Annotated[float | None, Query(allow_inf_nan=False)]
+Cursor = Annotated[str | None, Query(pattern=CURSOR_PATTERN, description="The `older` of an earlier answer.")]
+Instant = Annotated[float | None, Query(ge=0, le=10**11, description="Epoch seconds.")]
 
 # However many dashboards are open, only one report at a time competes with the control loop for the GIL.
 _REPORTER = ThreadPoolExecutor(1, "reports")
@@ -66,7 +67,7 @@ class Analytics:
     async def decisions(
         self,
         period_s: PeriodS = DAY_S,
-        topic: Annotated[tuple[Topic, ...], Query()] = (),
+        topic: Annotated[tuple[Topic, ...], Query(max_length=20)] = (),
         only: Only | None = None,
         before: Cursor = None,
         limit: Limit = 50,
@@ -77,6 +78,10 @@ class Analytics:
         """What observe mode would have done, counted."""
         return await self._report(observed, period_s)
 
+    async def e2e(self, period_s: PeriodS = 7 * DAY_S, limit: Limit = 20) -> E2e:
+        """Flaky tests, waits, installs, success by browser, and what is ready to be enforced or to block."""
+        return await self._report(e2e, period_s, limit)
+
     async def _report(
         self,
         report: Callable[Concatenate[Database, Period, P], T],
@@ -86,16 +91,12 @@ class Analytics:
     ) -> T:
         await self._access.catch_up()
         period = period_of(period_s, time.time())
-        try:
-            return await asyncio.wrap_future(
-                _REPORTER.submit(report, self._access.database, period, *args, **kwargs)
-            )
-        except StoreError as error:
-            raise HTTPException(503, str(error)) from None
+        work = _REPORTER.submit(report, self._access.database, period, *args, **kwargs)
+        return await asyncio.wrap_future(work)
 
 
 def analytics_router(access: FleetAccess) -> APIRouter:
     router, reports = APIRouter(prefix="/analytics"), Analytics(access)
-    for name in ("times", "changes", "bill", "queue", "vitals", "decisions", "observed"):
+    for name in ("times", "changes", "bill", "queue", "vitals", "decisions", "observed", "e2e"):
         router.add_api_route(f"/{name}", getattr(reports, name))
     return router

@@ -5,10 +5,10 @@ import socket
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runyard.config.settings import Address
+from runyard.web.refusals import MAX_BODY_BYTES, TOO_LARGE, refusal
 
 READS = ("GET", "HEAD")
 
@@ -37,6 +37,9 @@ class Fence:
             self._names |= {machine, short, f"{short}.local"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, app = Headers(scope=scope), self._app
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return await refusal(413, TOO_LARGE)(scope, receive, send)
         if scope["path"] in _FOR_ANY_NAME:
             return await self._app(scope, receive, send)
 
@@ -48,11 +51,10 @@ class Fence:
                 answer.setdefault("cache-control", "no-cache" if "etag" in answer else "no-store")
             await send(message)
 
-        headers, app = Headers(scope=scope), self._app
         if not self._is_ours(headers.get("host", "")):
-            app = JSONResponse({"detail": _WRONG_HOST}, 400)
+            app = refusal(400, _WRONG_HOST)
         elif scope["method"] not in READS and _is_from_another_site(headers):
-            app = JSONResponse({"detail": "A page of another site or port may change nothing here."}, 403)
+            app = refusal(403, "A page of another site or port may change nothing here.")
         return await app(scope, receive, with_headers)
 
     def _is_ours(self, host: str) -> bool:

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Body, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from runyard.core.commands import Reply
 from runyard.store.keys import Token
+from runyard.web.bodies import Body, TokenName
 from runyard.web.gate import LINK_LASTS_S, LOGIN_LASTS_S, Gate, Login
+from runyard.web.refusals import refusals
 from runyard.web.rendering import render
 
-TokenName = Annotated[str, Body(embed=True, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+
+class NamedToken(Body):
+    name: TokenName
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +45,7 @@ def login_router(gate: Gate) -> APIRouter:
         return response
 
     @router.get("/login")
-    async def by_link(request: Request, key: str = "") -> Response:
+    async def by_link(request: Request, key: Annotated[str, Query(max_length=500)] = "") -> Response:
         if not key:
             return HTMLResponse(await render("login.html"))
         login = await asyncio.to_thread(gate.log_in_by_link, key)
@@ -83,17 +87,17 @@ def access_router(gate: Gate) -> APIRouter:
     def list_tokens() -> list[Token]:
         return gate.keys.tokens()
 
-    @router.post("/tokens/create")
-    def create_token(name: TokenName) -> NewToken:
+    @router.post("/tokens/create", responses=refusals(409))
+    def create_token(asked: NamedToken) -> NewToken:
         """A read-only token. It is shown this once."""
-        token = f"ryr_{secrets.token_urlsafe()}"
+        name, token = asked.name, f"ryr_{secrets.token_urlsafe()}"
         if not gate.keys.add_token(token, name, time.time()):
             raise HTTPException(409, f"There is a token named {name}. Revoke it, or choose another name.")
         return NewToken(name, token)
 
-    @router.post("/tokens/revoke")
-    def revoke_token(name: TokenName) -> Reply:
-        if not gate.keys.revoke_token(name):
+    @router.post("/tokens/revoke", responses=refusals(409))
+    def revoke_token(asked: NamedToken) -> Reply:
+        if not gate.keys.revoke_token(name := asked.name):
             raise HTTPException(409, f"No token is named {name}. See `runyard dashboard token list`.")
         return Reply(True, (f"{name} is revoked, with the logins that were made with it.",))
 

@@ -90,7 +90,9 @@ def add_fleet_pages(pages: Pages, alerts: Alerts) -> None:
         return await pages.show_live(request, "overview.html", view)
 
     @router.get("/hosts")
-    async def hosts(request: Request, q: Search = "", page: Annotated[int, Query(ge=1)] = 1) -> Response:
+    async def hosts(
+        request: Request, q: Search = "", page: Annotated[int, Query(ge=1, le=10**6)] = 1
+    ) -> Response:
         view = View(partial(views.hosts, access, q.strip(), page))
         return await pages.show_live(request, "hosts.html", view, q=q)
 

@@ -15,6 +15,7 @@ from runyard.insight.jobs import Happening, JobView, happening, job_id_in, past_
 from runyard.insight.standing import TierTimer
 from runyard.insight.state import MOST_WAITING_LISTED, State
 from runyard.store.history import History
+from runyard.web.refusals import refusals
 
 Search = Annotated[str, Query(max_length=500)]
 
@@ -50,7 +51,7 @@ def reads_router(access: FleetAccess) -> APIRouter:
         failures = await asyncio.to_thread(access.history.recent_failures, LISTED)
         return glance(await access.look(ADVISED_ON), failures)
 
-    @router.get("/why")
+    @router.get("/why", responses=refusals(404))
     async def why(job: Search = "") -> Why:
         """`job` is a job's or a run's id or address, or part of a name. Without it: every waiting job."""
         found = await find_jobs(access, job.strip())

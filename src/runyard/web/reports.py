@@ -13,8 +13,7 @@ from runyard.insight.analytics.series import HostSeries, QueueSeries
 from runyard.insight.analytics.times import By, Order
 from runyard.insight.state import State
 from runyard.store.blocks import DAY_S
-from runyard.web.analytics import Cursor, Instant, Name, PeriodS
-from runyard.web.e2e import E2eAnalytics
+from runyard.web.analytics import Analytics, Cursor, Instant, Name, PeriodS
 from runyard.web.live import View
 from runyard.web.pages import Pages
 from runyard.web.rendering import render
@@ -49,7 +48,7 @@ class Chart:
 
 
 def add_report_pages(pages: Pages) -> None:
-    router, access, reports = pages.router, pages.access, E2eAnalytics(pages.access)
+    router, access, reports = pages.router, pages.access, Analytics(pages.access)
 
     async def changed_at(period_s: int) -> list[float]:
         log = await reports.decisions(period_s, (Topic.SETTINGS,))

@@ -7,7 +7,7 @@ import uvicorn
 
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
-from runyard.web.api import MAX_BODY_BYTES, build_app
+from runyard.web.api import build_app
 from runyard.web.webhook import with_express_lane
 
 
@@ -34,7 +34,7 @@ def serve(daemon: Daemon, notice: str = "") -> AbstractAsyncContextManager[None]
 async def serve_on(listener: socket.socket, access: FleetAccess, notice: str = "") -> AsyncIterator[None]:
     app = build_app(access, notice)
     config = uvicorn.Config(
-        with_express_lane(app, access, MAX_BODY_BYTES),
+        with_express_lane(app, access),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -1,19 +1,21 @@
 """What needs no login: the health check, and GitHub's signed deliveries."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runyard.app.access import FleetAccess
 from runyard.app.daemon import Daemon
 from runyard.app.webhooks import Rejected
+from runyard.web.refusals import MAX_BODY_BYTES, refusal, refusals
 
 
 def open_router(access: FleetAccess) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/healthz", responses={503: {"description": "The store cannot be written"}})
+    @router.get(
+        "/healthz", responses={503: {"description": "The store cannot be written", "model": dict[str, str]}}
+    )
     async def healthz(response: Response) -> dict[str, str]:
         """With PostgreSQL, `role` is `leader` or `follower`. Either can take any request."""
         health = access.health() if isinstance(access, Daemon) else {"status": "ok"}
@@ -23,7 +25,9 @@ def open_router(access: FleetAccess) -> APIRouter:
 
     if isinstance(access, Daemon):
 
-        @router.post("/webhook", status_code=202, response_class=Response)
+        @router.post(
+            "/webhook", status_code=202, response_class=Response, responses=refusals(400, 401, 413, 503)
+        )
         async def webhook(request: Request) -> Response:
             """A `workflow_job` or `workflow_run` event, signed in `X-Hub-Signature-256`."""
             return await _deliver(access, request)
@@ -31,7 +35,7 @@ def open_router(access: FleetAccess) -> APIRouter:
     return router
 
 
-def with_express_lane(app: ASGIApp, access: FleetAccess, max_body_bytes: int) -> ASGIApp:
+def with_express_lane(app: ASGIApp, access: FleetAccess) -> ASGIApp:
     """Deliveries of a stated, allowed length skip the framework, which costs more than all else they need."""
     if not isinstance(access, Daemon):
         return app
@@ -39,7 +43,7 @@ def with_express_lane(app: ASGIApp, access: FleetAccess, max_body_bytes: int) ->
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if (scope["method"], scope["path"]) == ("POST", "/webhook"):
             request = Request(scope, receive)
-            if 0 < int(request.headers.get("content-length", 0)) <= max_body_bytes:
+            if 0 < int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
                 return await (await _deliver(access, request))(scope, receive, send)
         return await app(scope, receive, send)
 
@@ -64,5 +68,5 @@ async def _deliver(daemon: Daemon, request: Request) -> Response:
     except ClientDisconnect:
         return Response(status_code=400)
     except Rejected as error:
-        return JSONResponse({"detail": str(error)}, error.status)
+        return refusal(error.status, str(error))
     return Response(status_code=202)

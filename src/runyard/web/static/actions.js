@@ -15,8 +15,7 @@ async function post(path, body) {
   if (answer.status === 401) throw new Error("You are logged out. Run `runyard dashboard` again.");
   const reply = await answer.json().catch(() => ({ detail: `runyard answered ${answer.status}. See its log.` }));
   if (answer.ok) return reply;
-  const flaws = (detail) => detail.map((flaw) => `${flaw.loc.slice(1).join(".")}: ${flaw.msg}`).join("\n");
-  throw new Error(Array.isArray(reply.detail) ? flaws(reply.detail) : reply.detail);
+  throw new Error(reply.detail);
 }
 
 function toast(text, tone) {
@@ -85,6 +84,7 @@ function showSaved(form, changes) {
   markEdits(form);
 }
 
+document.querySelectorAll("form[data-post]").forEach(markEdits);
 document.addEventListener("input", ({ target }) => target.form && markEdits(target.form));
 
 document.addEventListener("submit", async (event) => {
