@@ -8,7 +8,10 @@ tests:
       - {series: 'runyard_job_wait_seconds_bucket{le="300.0"}', values: 0+1x10 10x80}
       - {series: 'runyard_job_wait_seconds_bucket{le="600.0"}', values: 0+1x90}
       - {series: 'runyard_job_wait_seconds_bucket{le="+Inf"}', values: 0+1x90}
-      - {series: 'runyard_host_up{host="studio"}', values: 1x10 0x80}
+      - {series: 'runyard_host_up{host="studio", instance="a"}', values: 1x10 0x80}
+      - {series: 'runyard_host_up{host="studio", instance="b"}', values: 1x10 0x80}
+      - {series: 'runyard_host_drained{host="studio", instance="a"}', values: 0x90}
+      - {series: 'runyard_host_drained{host="studio", instance="b"}', values: 0x90}
       - {series: 'runyard_host_up{host="drained"}', values: 0x90}
       - {series: 'runyard_host_drained{host="drained"}', values: 1x90}
       - {series: 'runyard_host_dead_runners{host="mini"}', values: 0x10 1x80}
@@ -27,7 +30,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: runyard}
             exp_annotations:
-              summary: The controller cannot be scraped, and so cannot send its own alerts.
+              summary: A controller or its store is down, and runyard cannot send that alert itself.
       - alertname: RunyardQueueStuck
         eval_time: 1h
         exp_alerts:

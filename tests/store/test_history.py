@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import select
 
 from runyard.core.history import AdmissionRecord, Decision, JobRecord, Notice, RunnerEvent
 from runyard.core.jobs import Job, JobStatus, Run
@@ -212,3 +213,24 @@ def test_the_file_stops_growing(database):
         with database.reading() as connection:
             pages.append(connection.exec_driver_sql("PRAGMA page_count").scalar())
     assert pages[-1] <= pages[3] * 1.1
+
+
+def test_events_are_stored_once_whether_or_not_a_commit_that_failed_took_effect(
+    database, history, monkeypatch
+):
+    dialect = database.backend.writers.dialect
+    entries = [launch(number, 100) for number in (1, 1, 2, 3, 4, 5)]
+    for count, takes_effect in ((1, False), (2, True), (3, False), (4, True), (4, True)):
+
+        def lose_answer(connection, takes_effect=takes_effect):
+            (connection.commit if takes_effect else connection.rollback)()
+            raise dialect.loaded_dbapi.OperationalError("the answer was lost")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(dialect, "do_commit", lose_answer)
+            with pytest.raises(Unwritable):
+                history.append(entries[:count])
+    history.append(entries[:5])
+    history.append(entries[5:])
+    with database.reading() as connection:
+        assert connection.scalars(select(events.c.job_id).order_by(events.c.seq)).all() == [1, 1, 2, 3, 4, 5]

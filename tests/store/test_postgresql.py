@@ -67,7 +67,7 @@ def test_a_wrong_url_gets_its_fix_and_is_not_quoted(tmp_path, server, url, fix):
 def test_a_missing_driver_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, postgresql.__name__)
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(StoreError, match=r"runyard\[postgresql\]"):
+    with pytest.raises(StoreError, match=r"'\.\[postgresql\]'"):
         Database.open(tmp_path, "postgresql://127.0.0.1:9/none")
 
 

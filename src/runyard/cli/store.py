@@ -42,7 +42,7 @@ def backup(
     written = {"file": str(file), "bytes": file.stat().st_size}
     report(
         written,
-        lambda _: [f"Wrote {file}. It holds the API token and the link's key: keep it private."],
+        lambda _: [f"Wrote {file}. It holds the API token and the controllers' TLS key: keep it private."],
         json,
     )
 

@@ -19,7 +19,6 @@ from runyard.store.ended import WAIT_BOUNDS_S, EndedJobs
 
 T = TypeVar("T")
 
-MOST_HOSTS = 1000
 MOST_OWNERS = 50
 _PRESSURES = {Pressure.NORMAL: 0, Pressure.WARNING: 1, Pressure.CRITICAL: 2}
 _COUNTS = {
@@ -76,8 +75,7 @@ class _Scrape:
 
 
 def exposition(state: State, ended: EndedJobs) -> bytes:
-    hosts = {host.name: host for host in state.hosts if not host.pool}
-    own = dict(list(hosts.items())[:MOST_HOSTS])
+    own = {host.name: host for host in state.hosts if not host.pool}
     tightest = sorted(state.quotas, key=lambda quota: quota.remaining)[:MOST_OWNERS]
     families = [
         *_fleet(state),

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 
 from sqlalchemy import ColumnElement, Connection, Engine, exc, inspect, text
 
+from runyard.config.extras import how_to_get
 from runyard.core.journal import Unwritable
 from runyard.store.errors import NoStore, StoreError
 from runyard.store.sqlite import Sqlite
@@ -127,5 +128,5 @@ def _postgresql(url: str) -> Backend:
     try:
         from runyard.store.postgresql import Postgresql
     except ImportError:
-        raise StoreError("store.url needs a driver. Run `pip install 'runyard[postgresql]'`.") from None
+        raise StoreError(f"store.url needs a driver. {how_to_get('postgresql')}.") from None
     return Postgresql(url)

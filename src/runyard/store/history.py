@@ -30,6 +30,7 @@ from runyard.store.rollups import rolling_up
 from runyard.store.rows import (
     EVENT_TYPES,
     JOB_FIELDS,
+    Values,
     admission_record,
     admission_values,
     batches,
@@ -51,6 +52,7 @@ from runyard.store.tables import (
     instances,
     jobs,
 )
+from runyard.store.tallies import Difference
 from runyard.store.writing import add_admissions, add_events, upsert_instances, upsert_jobs
 
 MAX_JOBS = 1_000_000
@@ -84,9 +86,13 @@ class History:
         self._database = database
         self._max_jobs = max_jobs
         self._max_events = max_events
+        self._in_doubt: dict[int, int] = {}  # of each commit that failed: its last `seq`, and how many events
 
     def append(self, entries: Sequence[Entry]) -> None:
-        """All or nothing; raises `Unwritable`. Notices are for the log alone."""
+        """All or nothing. Notices are for the log alone.
+
+        After `Unwritable`, begin with the same entries: a commit whose answer was lost may have stored them.
+        """
         job_rows = [job_values(entry) for entry in entries if isinstance(entry, JobRecord)]
         event_rows = [event_values(entry) for entry in entries if isinstance(entry, Decision | RunnerEvent)]
         admission_rows = [admission_values(entry) for entry in entries if isinstance(entry, AdmissionRecord)]
@@ -97,17 +103,28 @@ class History:
             (upsert_instances, instance_rows),
             (add_admissions, admission_rows),
             (upsert_jobs, job_rows),
-            (add_events, event_rows),
         )
-        if not (tested or any(rows for _, rows in parts)):
+        if not (tested or event_rows or any(rows for _, rows in parts)):
             return
         with self._database.writing() as connection, rolling_up(connection, self._clock()) as difference:
             for write, rows in parts:
                 for some in batches(rows):
                     write(connection, difference, some)
+            self._add_events_once(connection, difference, event_rows)
             changed = {row["run_id"] for row in (*job_rows, *admission_rows)}
             settle_legs(connection, changed | add_outcomes(connection, tested))
+        self._in_doubt.clear()
         self.ended.add(difference.ended_waits_s.values())
+
+    def _add_events_once(self, connection: Connection, difference: Difference, rows: list[Values]) -> None:
+        """Unlike other entries, an event has no id by which a repeat could be known."""
+        stored = 0
+        if self._in_doubt:
+            found = connection.scalars(select(events.c.seq).where(events.c.seq.in_(self._in_doubt)))
+            stored = max((self._in_doubt[seq] for seq in found), default=0)
+        if unstored := rows[stored:]:
+            add_events(connection, difference, unstored)
+            self._in_doubt[connection.execute(select(func.max(events.c.seq))).scalar_one()] = len(rows)
 
     def add_fetched(self, run: Run, finished: Sequence[Job], whole: bool) -> None:
         """GitHub's word on a run's jobs. Their hosts and failures stay as they are. Raises `Unwritable`."""

@@ -1,6 +1,5 @@
 """Which machines may connect. Secrets are long and random, so a plain hash of one is safe to keep."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,6 +7,7 @@ from enum import StrEnum
 from sqlalchemy import Connection, select
 
 from runyard.store.database import Database
+from runyard.store.keys import digest
 from runyard.store.tables import host_credentials as credentials
 from runyard.store.tables import host_invites as invites
 
@@ -38,7 +38,7 @@ class Members:
         """In place of the host's unused invite. Its credential stays good until this one is used."""
         with self._database.writing() as connection:
             _revoke_invites(connection, host, Pass.OPEN)
-            row = {"secret_hash": _hash(secret), "host": host, "expires_at": expires_at}
+            row = {"secret_hash": digest(secret), "host": host, "expires_at": expires_at}
             connection.execute(invites.insert().values(**row, state=Pass.OPEN))
 
     def recognised(self, claims: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -47,13 +47,13 @@ class Members:
         with self._database.reading() as connection:
             rows = connection.execute(query.where(credentials.c.host.in_([host for host, _ in claims])))
             known = {row.host: row.secret_hash for row in rows}
-        return {(host, credential) for host, credential in claims if known.get(host) == _hash(credential)}
+        return {(host, credential) for host, credential in claims if known.get(host) == digest(credential)}
 
     def admit(self, host: str, invite: str, credential: str, now: float) -> Pass:
         """Trades an open invite for the credential. Only that writes, so members get in on a full disk."""
         if self.recognised([(host, credential)]):
             return Pass.MEMBER
-        this_invite = (invites.c.secret_hash == _hash(invite)) & (invites.c.host == host)
+        this_invite = (invites.c.secret_hash == digest(invite)) & (invites.c.host == host)
         with self._database.reading() as connection:
             found = connection.execute(select(invites).where(this_invite)).first()
         if found is None or not credential:
@@ -69,7 +69,7 @@ class Members:
             earlier = invites.update().where(invites.c.host == host, ~this_invite)
             connection.execute(earlier.values(state=Pass.REVOKED))
             connection.execute(credentials.delete().filter_by(host=host))
-            row = {"host": host, "secret_hash": _hash(credential), "joined_at": now}
+            row = {"host": host, "secret_hash": digest(credential), "joined_at": now}
             connection.execute(credentials.insert().values(row))
         return Pass.JOINED
 
@@ -89,7 +89,3 @@ def _revoke_invites(connection: Connection, host: str, *states: Pass) -> None:
     """The rows stay, so that a refusal can tell a revoked string from a wrong one."""
     chosen = invites.update().where(invites.c.host == host, invites.c.state.in_(states))
     connection.execute(chosen.values(state=Pass.REVOKED))
-
-
-def _hash(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()

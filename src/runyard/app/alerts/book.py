@@ -1,6 +1,7 @@
 """The book of alerts in the store. Reads raise `StoreError`, and writes `Unwritable`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sqlalchemy import Select, bindparam, select
 
@@ -38,5 +39,9 @@ class SqlAlertBook:
                 connection.execute(table.insert(), rows)
 
     def _read(self, query: Select[str]) -> list[Alert]:
+        found = []
         with self._database.reading() as connection:
-            return [Alert.from_json(body) for body in connection.scalars(query)]
+            for body in connection.scalars(query):
+                with suppress(ValueError, TypeError):  # a newer runyard, which led for a while, wrote it
+                    found.append(Alert.from_json(body))
+        return found

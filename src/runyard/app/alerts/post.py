@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from runyard.config.extras import how_to_get
 from runyard.github.credentials import CredentialError, read_secret_file
 from runyard.insight.alerts.text import Message
 
@@ -55,7 +56,7 @@ def destinations_in(text: str) -> list[Destination]:
     if len(lines) > MOST_URLS:
         raise CannotSend(f"{SETTING} has more than {MOST_URLS} URLs; check that it is the right file")
     if lines and find_spec("apprise") is None:
-        raise CannotSend("Apprise is not installed; install runyard with its extra, as `runyard[alerts]`")
+        raise CannotSend(f"{SETTING} needs Apprise. {how_to_get('alerts')}")
     return [Destination(number, url) for url, number in lines.items()]
 
 

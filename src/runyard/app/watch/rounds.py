@@ -33,7 +33,7 @@ def watchers(daemon: FleetAccess) -> list[Coroutine[Any, Any, None]]:
     return [
         _every(LOOK_EVERY_S, watch.sample),
         _every(LOOK_EVERY_S, watch.alert),
-        _every(LOOK_EVERY_S, watch.check_urls),
+        _every(LOOK_EVERY_S, watch.check_urls, at_once=True),
         _every(ASK_VERSIONS_EVERY_S, watch.ask_versions),
     ]
 
@@ -77,15 +77,16 @@ class Watch:
                 log.error("alerts cannot be sent", file=str(file), line=each.line, evidence=each.error)
 
 
-async def _every(every_s: float, look: Callable[[], Awaitable[None]]) -> None:
-    """It waits first, so that hosts have reported."""
+async def _every(every_s: float, look: Callable[[], Awaitable[None]], at_once: bool = False) -> None:
+    """Most wait first, so that hosts have reported."""
+    await asyncio.sleep(0 if at_once else every_s)
     while True:
-        await asyncio.sleep(every_s)
         try:
             with suppress(Unwritable, StoreError):  # the controller says what ails the store
                 await look()
         except Exception:  # jobs must not stop for the sake of a chart
             log.exception("watch failed")
+        await asyncio.sleep(every_s)
 
 
 def _stamp(file: Path | None) -> object:

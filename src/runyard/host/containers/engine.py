@@ -65,9 +65,8 @@ class Engine:
                 api.inspect_image(image)
             except docker.errors.NotFound:
                 return self._pulling(image)
-            except (
-                docker.errors.APIError
-            ) as error:  # such as a name with capitals; other images are not to suffer
+            except docker.errors.APIError as error:
+                # Such as a name with capitals. Other images are not to suffer.
                 return _unavailable(image, error.explanation)
         self._pulls.pop(image, None)
         return None

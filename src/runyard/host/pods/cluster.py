@@ -38,7 +38,7 @@ class Cluster:
         self._settings = settings
         self._owner = owner
         self._template = manifest.read_template(settings.template)
-        self._http, self._namespace = _connect(settings)
+        self._http = _connect(settings)
         self._unpulled: dict[str, tuple[Problem, float]] = {}
 
     def containers(self) -> list[Container]:
@@ -90,8 +90,9 @@ class Cluster:
             self._call("DELETE", _path(container), json=options)
 
     def _call(self, method: str, path: str, **options: Any) -> httpx2.Response:
+        url = f"api/v1/namespaces/{self._settings.namespace}/{path}"
         try:
-            answer = self._http.request(method, f"api/v1/namespaces/{self._namespace}/{path}", **options)
+            answer = self._http.request(method, url, **options)
         except (httpx2.HTTPError, ConfigError, OSError) as error:
             detail = f"{self._http.base_url.host}: {error or type(error).__name__}"
             raise Trouble(Reason.CLUSTER_UNREACHABLE, detail) from error
@@ -125,7 +126,7 @@ def _trouble(answer: httpx2.Response) -> Trouble:
     return kind(Reason.CLUSTER_REFUSED, said)
 
 
-def _connect(settings: PodSettings) -> tuple[httpx2.Client, str]:
+def _connect(settings: PodSettings) -> httpx2.Client:
     try:
         config = KubeConfig.from_file(settings.kubeconfig) if settings.kubeconfig else KubeConfig.from_env()
         chosen = config.get(settings.context)
@@ -133,12 +134,11 @@ def _connect(settings: PodSettings) -> tuple[httpx2.Client, str]:
         options = client_adapter.ConnectionParams(httpx2.Timeout(CALL_TIMEOUT_S)).httpx_params(chosen)
         # From 3.13, Python wants extensions that many clusters' certificates lack. kubectl does not.
         options["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
-        http = httpx2.Client(**options)
+        return httpx2.Client(**options)
     except (ConfigError, OSError) as error:
         raise _no_access(str(error)) from None
     except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError, AssertionError):
         raise _no_access("the kubeconfig is incomplete or damaged") from None  # the cause may quote a token
-    return http, settings.namespace
 
 
 def _no_access(why: str) -> HostError:
