@@ -63,6 +63,16 @@ def test_classic_adds_one_only_once_the_others_are_up_and_full():
     assert sizes == [1, 2, 3, 3]
 
 
+def test_classic_adds_none_while_its_slots_are_all_taken_and_no_job_waits():
+    scene = Scene(pools=[pool(growth=Growth.CLASSIC)])
+    burst(scene, 6)
+    scene.run_for(600)
+    assert len(scene.cloud.instances) == 1
+    scene.push()
+    scene.run_for(10)
+    assert len(scene.cloud.instances) == 2
+
+
 def test_max_is_kept_and_named():
     scene = Scene(pools=[pool()])
     jobs = burst(scene, 14)
@@ -259,15 +269,15 @@ def test_one_job_on_the_trial_instance_ends_the_pause():
 
 
 def test_min_is_kept_except_while_asleep():
-    scene = Scene(pools=[pool(min=1)])
-    scene.run_for(10_000)
+    scene = Scene(pools=[pool(min=1, idle_s=60)])
+    scene.run_for(600)
     assert (len(scene.instances()), len(scene.cloud.instances)) == (1, 1)
     assert scene.command(SleepPool("")).ok
     scene.restart()
-    scene.run_for(3600)
+    scene.run_for(600)
     assert not scene.instances()
     scene.finish(scene.push())
-    scene.run_for(10_000)
+    scene.run_for(600)
     assert len(scene.instances()) == 1
 
 

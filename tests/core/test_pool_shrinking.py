@@ -40,6 +40,16 @@ def test_classic_keeps_the_oldest_for_twenty_minutes_and_the_others_for_ten():
     assert endings(scene) == [Reason.INSTANCE_IDLE] * 2
 
 
+def test_given_windows_hold_and_an_idle_instance_ends_beside_a_busy_one():
+    scene = Scene(pools=[pool(idle_s=100, burst_idle_s=40)])
+    long, *_, short = started(scene, 400, *[30] * 6)
+    jobs, instances = (long, short), scene.instances()
+    scene.finish(*jobs, within_s=500)
+    scene.until(lambda: not scene.instances())
+    idle_s = [each.ended_at - job.ended_at for each, job in zip(instances, jobs, strict=True)]
+    assert idle_s == [pytest.approx(100, abs=10), pytest.approx(40, abs=10)]
+
+
 def test_the_oldest_is_filled_first_so_that_the_others_empty():
     scene = Scene(pools=[pool()])
     scene.finish(*started(scene, *[30] * 12))

@@ -61,6 +61,25 @@ def test_the_warning_closes_the_instance_and_replaces_it_even_at_max():
     assert doomed.id not in job.runner.name
 
 
+def test_a_reclaim_spares_the_other_instance_and_leaves_no_registration():
+    scene = Scene(pools=[pool(slots=1)])
+    doomed, spared = run_of(scene), scene.push(duration_s=1500)
+    scene.until(lambda: spared.started_at, 600)
+    stale = doomed.jobs[0].runner.id
+    scene.cloud.reclaim(scene.instance_of(doomed.jobs[0]))
+    scene.finish(spared, within_s=1600)
+    assert (spared.run.attempt, spared.conclusion) == (1, Conclusion.SUCCESS)
+    assert stale not in scene.github.registry.by_id
+
+
+def test_a_killed_job_is_only_reported_where_pools_have_no_reruns():
+    scene = Scene(pools=[pool()], policy={"reruns": Reruns(pools=False)})
+    run = run_of(scene)
+    scene.cloud.reclaim(scene.instances()[0], signalled=True)
+    scene.settle(3000)
+    assert (run.attempt, scene.decided("no-rerun")) == (1, [Reason.RERUNS_OFF])
+
+
 def test_a_job_that_ends_within_the_warning_is_left_as_it_ended():
     scene = Scene(pools=[pool()])
     run = run_of(scene, spec("passes", 30), spec("fails", 20, steps=("false",)))

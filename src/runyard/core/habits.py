@@ -29,9 +29,8 @@ _LULLS_S = (
 @dataclass(slots=True)
 class Habits:
     level: int = 0
-    left_at: dict[int, float] = field(
-        default_factory=dict
-    )  # by level above that: when the work last filled it
+    # By level above that: when the work last filled it.
+    left_at: dict[int, float] = field(default_factory=dict)
     # By rank: how many lulls each window was the first to outlast, and then how many outlasted all.
     lulls: list[list[float]] = field(default_factory=lambda: [[0.0] * len(_LULLS_S) for _ in range(RANKS)])
     _windows_s: dict[int, tuple[float, float]] = field(default_factory=dict)  # by rank, with the boot time

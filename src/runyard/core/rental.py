@@ -15,6 +15,7 @@ from runyard.core.rules import Terms
 from runyard.core.values import value
 
 ASSUMED_BOOT_S = 240.0  # until one of the pool's instances has shown its own
+LIST_AT_MOST_EVERY_S = 5.0
 
 
 @dataclass(slots=True, eq=False)
@@ -43,15 +44,9 @@ class Instance:
 
     def record(self, ended_at: float | None = None, reason: Reason | None = None) -> InstanceRecord:
         rented = self.rented
-        kind = (
-            rented.id,
-            rented.pool,
-            rented.instance_type,
-            rented.spot,
-            self.hourly_usd,
-            self.pool.spec.slots,
-        )
-        return InstanceRecord(*kind, rented.launched_at, self.ready_at, ended_at, reason)
+        kind = (rented.instance_type, rented.spot, self.hourly_usd, self.pool.spec.slots)
+        times = (rented.launched_at, self.ready_at, ended_at)
+        return InstanceRecord(rented.id, rented.pool, *kind, *times, reason)
 
 
 @dataclass(slots=True, eq=False)
@@ -107,10 +102,10 @@ class Pool:
 
     def least(self, now: float) -> int:
         """How many instances it keeps with no work for them."""
+        if self.dormant or self.is_over_budget(now):
+            return 0
         woken = self.woken_to if now < self.woken_until else 0
-        return (
-            0 if self.dormant or self.is_over_budget(now) else min(self.spec.max, max(self.spec.min, woken))
-        )
+        return min(self.spec.max, max(self.spec.min, woken))
 
 
 @dataclass(slots=True)
@@ -124,6 +119,11 @@ class Inventory:
     failures: int = 0
     # The latest to end, which a list that lags may still show as running.
     ended: deque[str] = field(default_factory=lambda: deque(maxlen=500))
+
+    def hasten(self) -> None:
+        """Have it read soon, unless it is backing off."""
+        if not self.failures:
+            self.due_at = min(self.due_at, self.asked_at + LIST_AT_MOST_EVERY_S)
 
 
 @value

@@ -91,8 +91,7 @@ class Forecast:
 
     def _kept(self, host: Host, lane: str) -> int:
         """Free slots that the matching has passed over may be reserved, so a pool must not count on them."""
-        rules = self._fleet.policy.rules
-        return sum(rule.reserved_slots for rule in rules) if lane == admission.HOST and rules else 0
+        return sum(rule.reserved_slots for rule in self._fleet.policy.rules) if lane == admission.HOST else 0
 
     def _end_of(self, demand: Demand | None, began_at: float | None) -> float:
         now = self._fleet.now
@@ -100,11 +99,8 @@ class Forecast:
         if usual_s is None:
             return math.inf
         began_at = now + RUNNER_START_S if began_at is None else began_at
-        return (
-            max(now, began_at + usual_s)
-            if now < began_at + usual_s * OVERDUE_BY + RUNNER_START_S
-            else math.inf
-        )
+        overdue = now >= began_at + usual_s * OVERDUE_BY + RUNNER_START_S
+        return math.inf if overdue else max(now, began_at + usual_s)
 
     def _coming(self, pool: Pool) -> Slots:
         if (slots := self._slots.get((pool.subject, ""))) is None:

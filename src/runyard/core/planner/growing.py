@@ -6,7 +6,6 @@ from runyard.core.actions import Launch
 from runyard.core.cloud import StartInstances
 from runyard.core.fleet import Fleet
 from runyard.core.planner.draft import Draft
-from runyard.core.planner.keeping import instances_worth_having
 from runyard.core.planner.launching import hold_on, room_in
 from runyard.core.planner.overflow import Load
 from runyard.core.pools import Growth, Market
@@ -14,8 +13,8 @@ from runyard.core.reasons import Reason
 from runyard.core.rental import Pool
 
 
-def grow(draft: Draft, pool: Pool, load: Load) -> float:
-    """Returns when to look again."""
+def grow(draft: Draft, pool: Pool, load: Load, worth: int) -> float:
+    """`worth` is how many the work is worth, headroom included. Returns when to look again."""
     fleet = draft.fleet
     if pool.launch_is_out:
         return math.inf
@@ -24,7 +23,7 @@ def grow(draft: Draft, pool: Pool, load: Load) -> float:
             return pool.retry_at
         draft.add(Launch(pool.launch, pool.launch_reason))
         return math.inf
-    wanted, reason = _wanted(pool, load, draft.now)
+    wanted, reason = _wanted(pool, load, worth, draft.now)
     if wanted <= load.instances or pool.retired:
         return math.inf
     if hold := hold_on(fleet, pool):
@@ -33,17 +32,16 @@ def grow(draft: Draft, pool: Pool, load: Load) -> float:
     return math.inf
 
 
-def _wanted(pool: Pool, load: Load, now: float) -> tuple[int, Reason]:
+def _wanted(pool: Pool, load: Load, worth: int, now: float) -> tuple[int, Reason]:
     slots = pool.spec.slots
     for_queue = math.ceil((load.running + load.queued + load.unusable) / slots) if load.queued else 0
-    ahead = load.running + load.queued
     if pool.spec.growth is Growth.CLASSIC:
-        for_queue, ahead = 0 if load.booting else min(for_queue, load.instances + 1), load.running
+        for_queue, worth = 0 if load.booting else min(for_queue, load.instances + 1), 0
     wanted = {
         Reason.JOB_QUEUED: for_queue,
         Reason.RECLAIMED: math.ceil(load.running / slots),
         Reason.OPERATOR if now < pool.woken_until else Reason.POOL_MINIMUM: pool.least(now),
-        Reason.HEADROOM: instances_worth_having(pool, ahead, now),
+        Reason.HEADROOM: worth,
     }
     reason = next((reason for reason, count in wanted.items() if count > load.instances), Reason.HEADROOM)
     return max(wanted.values()), reason

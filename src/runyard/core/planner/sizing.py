@@ -28,10 +28,11 @@ def size_pools(draft: Draft) -> None:
         level = min(pool.spec.max, math.ceil(jobs / pool.spec.slots))
         if level != pool.habits.level and not listening:
             draft.add(Gauge(name, level))
+        worth = instances_worth_having(pool, jobs, now)
         if pool.instances:
-            look_at = min(look_at, shrink(draft, pool, instances_worth_having(pool, jobs, now)))
+            look_at = min(look_at, shrink(draft, pool, worth))
         if fleet.stopping_at is None and not listening:
-            look_at = min(look_at, grow(draft, pool, load))
+            look_at = min(look_at, grow(draft, pool, load, worth))
     if not inventory.is_out:
         if now >= inventory.due_at:
             draft.add(ListInstances(fleet.id))

@@ -1,7 +1,5 @@
 """Failures that are not the fault of the job's own code, and the hook's decisions that bear on them."""
 
-from typing import TypeVar
-
 from runyard.core.calls import ListAnnotations
 from runyard.core.diagnosis import is_for_github
 from runyard.core.facts import AdmissionsStored, AnnotationsListed
@@ -12,11 +10,9 @@ from runyard.core.jobs import Job, owner_of
 from runyard.core.model import Demand, Host
 from runyard.core.outcomes import OutcomeBatch
 from runyard.core.reasons import Problem, Reason
+from runyard.core.record.recent import remember
 from runyard.core.standing import Admission, Verdict
 from runyard.core.timers import Alarm
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 LONG_HOLD_S = 120.0
 QUEUE_LIMIT_S = 86_400.0
@@ -43,7 +39,7 @@ def admissions_reported(fleet: Fleet, host: Host, report: HostReport) -> None:
         fleet.failed_open += each.verdict is Verdict.FAILED_OPEN
         if each.held_s >= LONG_HOLD_S:
             key = (each.runner.lower(), each.run_id)
-            _remember(fleet.long_holds, key, None)
+            remember(fleet.long_holds, key, None, REMEMBERED)
             if job := fleet.cut_short.pop(key, None):
                 fleet.want_read(ListAnnotations(job.repo, job))
     kept: tuple[Admission | OutcomeBatch, ...] = (*report.admissions, *report.outcomes)
@@ -59,7 +55,7 @@ def admissions_stored(fleet: Fleet, fact: AdmissionsStored) -> None:
 def note_loss(fleet: Fleet, host: Host, demand: Demand | None) -> None:
     host.lost_at.append(fleet.now)
     if demand is not None:
-        _remember(fleet.lost_jobs, demand.job.id, None)
+        remember(fleet.lost_jobs, demand.job.id, None, REMEMBERED)
 
 
 def job_started(fleet: Fleet, job: Job) -> None:
@@ -96,7 +92,7 @@ def classify(fleet: Fleet, job: Job) -> Reason | None:
         if key in fleet.long_holds:
             fleet.want_read(ListAnnotations(job.repo, job))
         else:
-            _remember(fleet.cut_short, key, job)
+            remember(fleet.cut_short, key, job, REMEMBERED)
     return None
 
 
@@ -114,9 +110,3 @@ def annotations_listed(fleet: Fleet, fact: AnnotationsListed) -> None:
         fleet.blocked_owners[owner] = reason
         fleet.timers.set((Alarm.ACCOUNT, owner), fleet.now + BLOCKED_FOR_S)
         fleet.notice(owner, Problem(reason))
-
-
-def _remember(recent: dict[K, V], key: K, value: V) -> None:
-    recent[key] = value
-    if len(recent) > REMEMBERED:
-        del recent[next(iter(recent))]

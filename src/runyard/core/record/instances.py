@@ -21,11 +21,10 @@ from runyard.core.model import Host
 from runyard.core.months import month_around
 from runyard.core.reasons import Problem, Reason
 from runyard.core.record import health, losses, reruns, runners
-from runyard.core.rental import Instance, Pool
+from runyard.core.rental import LIST_AT_MOST_EVERY_S, Instance, Pool
 
 DUDS_TO_PAUSE = 3
 PAUSE_S = (1800.0, 86_400.0)  # the first and the longest
-LIST_AT_MOST_EVERY_S = 5.0
 NEWEST_BOOT_WEIGHT = 0.3
 RECLAIMED_AFTER_S = 90.0  # the warning comes two minutes ahead, and reaches us late
 
@@ -58,10 +57,8 @@ def launched(fleet: Fleet, instance: Instance, at: float) -> None:
 
 
 def look_again(fleet: Fleet) -> None:
-    inventory = fleet.inventory
-    if not inventory.failures:
-        inventory.due_at = min(inventory.due_at, inventory.asked_at + LIST_AT_MOST_EVERY_S)
-        fleet.rematch = True
+    fleet.inventory.hasten()
+    fleet.rematch = True
 
 
 def reported(fleet: Fleet, host: Host, report: HostReport) -> None:

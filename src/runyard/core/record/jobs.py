@@ -9,17 +9,8 @@ from runyard.core.heat import Heat
 from runyard.core.history import JobRecord
 from runyard.core.jobs import Job, JobKey, JobStatus
 from runyard.core.model import Demand, Repo, Watch
-from runyard.core.record import (
-    failures,
-    indexes,
-    instances,
-    losses,
-    pairing,
-    pools,
-    runners,
-    standing,
-    strikes,
-)
+from runyard.core.record import failures, indexes, losses, pairing, pools, runners, standing, strikes
+from runyard.core.record.recent import remember
 from runyard.core.timers import Alarm
 
 FINISHED_KEPT = 20_000
@@ -166,21 +157,13 @@ def _remember_end(fleet: Fleet, job: Job, confirmed: bool) -> None:
     fleet.outcome.history.append(JobRecord(job, host, failure))
     if confirmed and job.conclusion == "failure" and host:
         losses.job_failed(fleet, job, host)
-        if (
-            (rented := fleet.instances.get(host))
-            and rented.instance
-            and rented.instance.warned_at is not None
-        ):
-            instances.look_again(fleet)  # it has probably gone
     elif confirmed and job.conclusion == "success" and host and job.started_at and job.completed_at:
         _note_duration(fleet, job.key, job.completed_at - job.started_at)
 
 
 def _note_duration(fleet: Fleet, key: JobKey, took_s: float) -> None:
-    before_s = fleet.durations_s.pop(key, took_s)
-    fleet.durations_s[key] = before_s + (took_s - before_s) * NEWEST_DURATION_WEIGHT
-    if len(fleet.durations_s) > DURATIONS_KEPT:
-        del fleet.durations_s[next(iter(fleet.durations_s))]
+    before_s = fleet.durations_s.get(key, took_s)
+    remember(fleet.durations_s, key, before_s + (took_s - before_s) * NEWEST_DURATION_WEIGHT, DURATIONS_KEPT)
 
 
 def _note_arrival(fleet: Fleet, demand: Demand) -> None:

@@ -59,6 +59,9 @@ def job_running(fleet: Fleet, job: Job) -> None:
 
 def job_failed(fleet: Fleet, job: Job, host_name: str) -> None:
     host, lost_from = fleet.hosts.get(host_name), _known_lost_from(fleet, job)
+    if host and host.instance and host.instance.warned_at is not None:  # it has probably gone
+        fleet.inventory.hasten()
+        fleet.rematch = True
     if lost_from is not None:
         _weigh(fleet, job, lost_from)
     elif job.id in fleet.lost_jobs:
