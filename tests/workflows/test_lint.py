@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 from subprocess import run
@@ -9,8 +10,11 @@ from hypothesis import strategies as st
 
 from runyard.app.lint.capacity import capacity_of
 from runyard.config.load import load_settings
+from runyard.workflows import checkout
+from runyard.workflows.expressions import may_hold
 from runyard.workflows.lint import lint_files
 from runyard.workflows.matrix import expand
+from runyard.workflows.reader import read_workflow
 from runyard.workflows.rules import CANCELLING, NO_FORKS
 from runyard.workflows.tools import needed_tools
 
@@ -203,6 +207,31 @@ def test_a_reusable_workflow_is_judged_by_its_callers_and_a_broken_file_stops_no
     ]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("on: push", "true: push", 1),
+        ("on: push", "on: true", 1),
+        ("on: push", "", 1),
+        ("runs-on", "runs_on", 3),
+    ],
+)
+def test_a_slip_that_would_pass_the_rules_unseen_is_an_error(fleet, old, new, line):
+    [finding] = lint(fleet, workflow().replace(old, new))
+    assert (finding.rule, finding.line) == ("unreadable-file", line)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_FILES", 2), ("MOST_TOTAL_MB", 0)])
+def test_a_checkout_is_read_with_either_suffix_up_to_its_limits(tmp_path, monkeypatch, limit, value):
+    (folder := tmp_path / checkout.FOLDER).mkdir(parents=True)
+    for name in ("a.yml", "b.yaml", "c.YML", "d.txt"):
+        (folder / name).write_text(workflow())
+    assert [Path(file).stem for file in checkout.workflows_in(tmp_path)] == ["a", "b", "c"]
+    monkeypatch.setattr(checkout, limit, value)
+    with pytest.raises(checkout.CheckoutError, match="limit"):
+        checkout.workflows_in(tmp_path)
+
+
 @pytest.mark.parametrize("more", ['agents.listen = "127.0.0.1:0"', 'tiers.order = ["studio", "laptop"]'])
 def test_no_label_is_called_unmatched_while_there_may_be_other_hosts(tmp_path, more):
     assert rules(capacity(tmp_path, more), workflow("gpu")) == ["unverified-label"]
@@ -269,6 +298,27 @@ def test_the_tools_of_a_job_are_those_that_it_runs_and_does_not_install():
 def test_a_job_that_extends_its_own_path_needs_nothing_on_the_hosts(first):
     text = workflow("own", "steps:", f"- run: {first}", "- run: cargo test")
     assert needed_tools({"ci.yml": text.encode()}) == []
+
+
+@pytest.mark.parametrize(
+    ("event", "touched", "forced", "started"),
+    [
+        ("pull_request", [], [], set()),
+        ("pull_request", ["api"], [], {"api"}),
+        ("pull_request", ["web"], [], {"web", "accessibility"}),
+        ("pull_request", [], ["web"], {"web"}),
+        ("push", ["api"], [], set()),
+        ("push", ["api", "web"], [], {"accessibility"}),
+        ("workflow_dispatch", [], [], {"accessibility"}),
+        ("workflow_dispatch", [], ["api", "web"], {"api", "web", "accessibility"}),
+    ],
+)
+def test_the_example_starts_only_the_jobs_that_a_change_needs(event, touched, forced, started):
+    jobs = read_workflow(EXAMPLES[0].with_name("changed-jobs.yml").read_bytes())["jobs"]
+    outputs = {"touched": json.dumps(touched), "jobs": json.dumps(forced)}
+    context = {"github": {"event_name": event}, "needs": {"changes": {"outputs": outputs}}}
+    starting = {key for key, job in jobs.items() if may_hold(job.get("if"), context)}
+    assert starting == {"changes", "gate", *started}
 
 
 def test_the_examples_pass_actionlint_and_our_own_lint(fleet, program):

@@ -44,7 +44,8 @@ def test_scalars_are_those_of_yaml_1_2():
         pytest.param(b"jobs: &j\n  a: *j\n", 2, id="loop"),
         pytest.param(b"jobs:\n  a: {}\n---\nb: 1\n", 3, id="two documents"),
         pytest.param(b"jobs:\n  a:\n    if: !cancelled()\n", 3, id="tag"),
-        pytest.param(b"jobs:\n\ta: {}\n", 2, id="tab"),
+        pytest.param(PLAIN.encode("utf-16"), 1, id="utf-16"),
+        pytest.param("a: éé\nb: \0".encode(), 2, id="control character"),
         pytest.param(b"jobs:\n  a: {name: \xe9t\xe9}\n", 2, id="latin-1"),
         pytest.param(b"jobs:\n  a: text\n", 2, id="no table"),
         pytest.param(b"[" * 500_000, 1, id="deep"),
@@ -58,3 +59,22 @@ def test_what_github_refuses_is_refused_with_its_line(content, line):
     with pytest.raises(Unreadable) as refused:
         read_workflow(content)
     assert refused.value.line == line
+
+
+@pytest.mark.parametrize(
+    ("typed", "named"),
+    [
+        ("\tname: a", "tab"),
+        ("    name:\xa0a", "no-break space"),
+        ("<<<<<<< HEAD", "merge conflict"),
+        ("```", "fence"),
+        ("    name: */5 * * * *", "alias"),
+        ("    name: [a, ${{ b }}]", "needs quotes"),
+        ("    name: " + "[" * 5000, "50 levels"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_common_slip_is_named_on_its_own_line(typed, named):
+    with pytest.raises(Unreadable, match=named) as refused:
+        read_workflow(f"jobs:\n  a:\n    runs-on: own\n{typed}\n    timeout-minutes: 5\n".encode())
+    assert refused.value.line == 4

@@ -65,16 +65,17 @@ def lint(
 
 
 def _live_state(config: Path | None) -> "State | None":
-    from pydantic import TypeAdapter
-
-    from runyard.insight.state import State
-
     try:
         answer = ask(config, "GET", "/api/state")
     except Failure as failure:
         if not isinstance(failure, NotRunning):
             complain(f"Going by the config alone. {failure}")
         return None
+
+    from pydantic import TypeAdapter
+
+    from runyard.insight.state import State
+
     return TypeAdapter(State).validate_python(answer)
 
 

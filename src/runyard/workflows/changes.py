@@ -75,8 +75,8 @@ def _new_gated_steps(key: str, old: Table, job: Table) -> list[str]:
 def _job_print(job: Table) -> str:
     kept = _with_text_values(job)
     kept["steps"] = [*map(_step_print, listed(job.get("steps")))]
-    for key in ("needs", "runs-on"):
-        kept[key] = sorted(map(_print, listed(job.get(key))))
+    for key in ("needs", "runs-on"):  # neither order nor case matters to GitHub
+        kept[key] = sorted(_print(each).lower() for each in listed(job.get(key)))
     return _print(kept)
 
 

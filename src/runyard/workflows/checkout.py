@@ -9,6 +9,8 @@ from runyard.workflows.reader import READ_BYTES, Table, Unreadable, read_workflo
 
 FOLDER = ".github/workflows"
 SUFFIXES = (".yml", ".yaml")
+MOST_FILES = 5000
+MOST_TOTAL_MB = 32
 
 
 class CheckoutError(Exception):
@@ -21,18 +23,27 @@ def workflows_in(place: Path) -> dict[str, bytes | Unreadable]:
     try:
         if not root.is_dir():
             raise CheckoutError(f"{place} is not a folder. Give the folder of a checkout.")
-        above = (
-            each for each in (root, *root.parents) if (each / FOLDER).is_dir() or (each / ".git").exists()
-        )
-        folder = (root := top) / FOLDER if (top := next(above, None)) else root
-        paths = (
-            sorted(each for each in folder.iterdir() if each.suffix in SUFFIXES) if folder.is_dir() else []
+        top = next(filter(_is_top, (root, *root.parents)), None)
+        folder = top / FOLDER if top else root
+        entries = folder.iterdir() if folder.is_dir() else ()
+        paths = sorted(
+            each for each in entries if each.suffix.lower() in SUFFIXES and not os.path.isdir(each)
         )
     except OSError as error:
         raise CheckoutError(f"Cannot read {error.filename} ({error.strerror}).") from None
     if not paths and not top:
         raise CheckoutError(f"{place} has no {FOLDER}. Give the folder of a checkout.")
-    return {str(path.relative_to(root)): _content(path) for path in paths if not os.path.isdir(path)}
+    sizes = (min(os.path.getsize(path), READ_BYTES) for path in paths if os.path.isfile(path))
+    if len(paths) > MOST_FILES or sum(sizes) > MOST_TOTAL_MB * 1024**2:
+        raise CheckoutError(
+            f"{folder} is over the limit of {MOST_FILES:,} workflow files or {MOST_TOTAL_MB} MB. "
+            "Lint copies of it in parts."
+        )
+    return {str(path.relative_to(top or root)): _content(path) for path in paths}
+
+
+def _is_top(folder: Path) -> bool:
+    return (folder / FOLDER).is_dir() or (folder / ".git").exists()
 
 
 def _content(path: Path) -> bytes | Unreadable:

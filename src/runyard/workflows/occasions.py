@@ -39,8 +39,8 @@ class Occasion:
 
 def occasions(workflow: Workflow, repo: str) -> Iterator[Occasion]:
     """`repo` is empty if unknown. Raises `Unreadable`."""
-    for event, written in (workflow.triggers or {"": None}).items():
-        line = workflow.triggers.lines.get(event, 1)
+    for event, written in workflow.triggers.items():
+        line = workflow.triggers.lines[event]
         if event == "schedule":
             if len(listed(written)) > MOST_SCHEDULES:
                 raise Unreadable(f"it is over the limit of {MOST_SCHEDULES} schedules; merge some", line)
@@ -99,7 +99,7 @@ def _context(event: str, repo: str, **payload: Any) -> dict[str, Any]:
     github["event"]["repository"] = Partial(
         full_name=github["repository"], id=github["repository_id"], url=Unknown(unlike=FORK)
     )
-    if event not in ("", "workflow_call"):  # a called workflow has its caller's event
+    if event != "workflow_call":  # a called workflow has its caller's event
         github["event_name"] = event
     if event in _WITHOUT_PULL_REQUEST:
         github["event"]["pull_request"] = None

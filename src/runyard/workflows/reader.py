@@ -26,6 +26,16 @@ _WORDS: dict[str, bool | None] = {
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _BASED = re.compile(r"0x[0-9a-fA-F]{1,8}|0o[0-7]{1,11}")
 _TAGS = [f"tag:yaml.org,2002:{name}" for name in ("str", "bool", "int", "float", "null")]
+_TOO_DEEP = f"it is nested over the limit of {MAX_DEPTH} levels; flatten it"
+# What people type, of which the parser's own words say little.
+_SLIPS = {
+    r"^ *\t": "a tab indents this line; use spaces",
+    "\xa0": "this line has a no-break space, as text from a web page can; type a plain one",
+    r"^(<{7}|={7}|>{7})": "a merge conflict is marked here; resolve it",
+    r"^```": "this line is a Markdown fence; remove it",
+    r"[:-] +\*[ /*.]": "a value that starts with `*` is read as an alias; put it in quotes",
+    r": \[[^'\"]*\$\{\{": "an expression inside `[ ]` needs quotes; add them",
+}
 
 
 class Unreadable(Exception):
@@ -68,12 +78,12 @@ def read_workflow(content: bytes) -> Table:
     if len(content) >= READ_BYTES:
         raise Unreadable(f"it is over the limit of {MAX_FILE_KB} KB; split it into reusable workflows")
     try:
-        document = table(_Builder(yaml.parse(content, yaml.CBaseLoader)).document())
+        document = table(_Builder(yaml.parse(content.decode(), yaml.CBaseLoader)).document())
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        raise Unreadable(f"it is not valid YAML: {error.problem}", mark.line + 1 if mark else 1) from None
-    except yaml.reader.ReaderError as error:
-        line = content.count(b"\n", 0, error.position) + 1
+        raise _explained(error, content) from None
+    except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
+        at = error.start if isinstance(error, UnicodeDecodeError) else error.position
+        line = content.count(b"\n", 0, at) + 1
         raise Unreadable(f"it is not plain text ({error.reason}); save it as UTF-8", line) from None
     jobs = table(document.get("jobs"))
     if not jobs:
@@ -84,6 +94,22 @@ def read_workflow(content: bytes) -> Table:
         if not isinstance(job, Table):
             raise Unreadable(f"job {key} is not a table; check its indentation", jobs.lines[key])
     return document
+
+
+def _explained(error: yaml.MarkedYAMLError, content: bytes) -> Unreadable:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit first
+        return Unreadable(_TOO_DEEP, line)
+    lines = dict(enumerate(content.splitlines(), 1))
+    for suspect in (line, line - 1):  # the parser often stumbles only on the line after a slip
+        for pattern, advice in _SLIPS.items():
+            if re.search(pattern, lines.get(suspect, b"").decode()[:500]):
+                return Unreadable(advice, suspect)
+    began = error.context_mark
+    within = f" ({error.context} from line {began.line + 1})" if began else ""
+    return Unreadable(
+        f"it is not valid YAML: {error.problem}{within}; check quotes, colons and indents", line
+    )
 
 
 class _Builder:
@@ -149,7 +175,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(f"it is nested over the limit of {MAX_DEPTH} levels; flatten it", _line(event))
+            raise Unreadable(_TOO_DEEP, _line(event))
         if self._nodes > MAX_NODES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_NODES:,} values or {MAX_CHARACTERS:,} characters"
             raise Unreadable(

@@ -27,18 +27,32 @@ def read_all(files: Files) -> tuple[dict[str, Workflow], dict[str, Unreadable]]:
             if isinstance(content, Unreadable):
                 raise content
             document = read_workflow(content)
+            _check_jobs(document["jobs"])
             workflows[file] = Workflow(file, document, _triggers(document), _ignored(content, document))
         except Unreadable as error:
             broken[file] = error
     return workflows, broken
 
 
+def _check_jobs(jobs: Table) -> None:
+    """A job with a misspelt `runs-on` would pass every rule."""
+    for key, job in jobs.items():
+        if "runs-on" not in job and "uses" not in job:
+            raise Unreadable(f"job {key} has neither `runs-on` nor `uses`; add one", jobs.lines[key])
+
+
 def _triggers(document: Table) -> Table:
-    if isinstance(written := document.get("on"), Table):
+    if "on" not in document and "true" in document:
+        advice = "`on:` has become `true:`, as YAML 1.1 tools rewrite it; change it back"
+        raise Unreadable(advice, document.lines["true"])
+    written, line = document.get("on"), document.lines.get("on", 1)
+    if not written or not isinstance(written, Table | list | str):
+        raise Unreadable("it names no event under `on`; add one, such as `on: push`", line)
+    if isinstance(written, Table):
         return written
     triggers = Table()
     for name in map(as_text, listed(written)):
-        triggers[name], triggers.lines[name] = None, document.lines["on"]
+        triggers[name], triggers.lines[name] = None, line
     return triggers
 
 

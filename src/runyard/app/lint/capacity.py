@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from runyard.config import state_files
 from runyard.config.settings import Settings
 from runyard.core.pools import PoolSpec
-from runyard.core.rental import Pool
 from runyard.core.rules import Mode
-from runyard.insight.pools import PoolView
-from runyard.insight.state import State
 from runyard.workflows.capacity import Capacity, Offer, Rent
 
+if TYPE_CHECKING:
+    from runyard.insight.pools import PoolView
+    from runyard.insight.state import State
 
-def capacity_of(settings: Settings, state: State | None) -> Capacity:
+
+def capacity_of(settings: Settings, state: "State | None") -> Capacity:
     policy, host = settings.policy, settings.host
     order = {name: place for place, name in enumerate(policy.tier_order)}
     views = {view.name: view for view in state.pools} if state else {}
@@ -30,8 +32,9 @@ def capacity_of(settings: Settings, state: State | None) -> Capacity:
     return Capacity(policy, (*own, *pools), unseen, hold_s if unseen else 0)
 
 
-def _pool(spec: PoolSpec, view: PoolView | None) -> Offer:
+def _pool(spec: PoolSpec, view: "PoolView | None") -> Offer:
     from runyard.core.planner.keeping import idle_window_s  # slow to import
+    from runyard.core.rental import Pool
 
     fresh = Pool(spec)
     boot_s, idle_s = (view.boot_s, view.idle_s) if view else (fresh.boot_s, idle_window_s(fresh, 0))
@@ -40,7 +43,7 @@ def _pool(spec: PoolSpec, view: PoolView | None) -> Offer:
     return Offer(spec.name, spec.labels, spec.slots * spec.max, rent=rent)
 
 
-def _hosts(settings: Settings, state: State) -> Iterator[Offer]:
+def _hosts(settings: Settings, state: "State") -> Iterator[Offer]:
     here, max_wait_s = settings.host.spec, settings.host.admission.max_wait_s
     for host in state.hosts:
         if not host.pool:
@@ -54,7 +57,7 @@ def _hosts(settings: Settings, state: State) -> Iterator[Offer]:
         yield Offer(runner.name, frozenset(runner.labels or ()), 1, scope=runner.scope)
 
 
-def _unheard(state: State) -> str:
+def _unheard(state: "State") -> str:
     for host in state.hosts:
         if not (host.labels or host.pool):  # the config has an instance's
             return f"host {host.name} has not reported its labels"
