@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -132,7 +133,7 @@ class PoolTable(Table):
     burst_idle_s: Seconds | None = Field(
         default=None,
         json_schema_extra={"default_text": "from boot time and history; 600 if classic"},
-        description="The same for the other instances.",
+        description="The same for the other instances, unless one is kept as headroom.",
     )
     boot_deadline_s: float = Field(
         default=_POOL.boot_deadline_s,
@@ -159,9 +160,6 @@ class AwsTable(Table):
 class RerunsTable(Table):
     pools: bool = Field(default=_RERUNS.pools, description="For an instance that was reclaimed or lost.")
     own_hosts: bool = Field(default=_RERUNS.own_hosts, description="For a runner lost on your own hosts.")
-    max_attempt: int = Field(
-        default=_RERUNS.max_attempt, ge=1, le=50, description="A run at this attempt is not run again."
-    )
 
 
 def pool_errors(pools: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -186,14 +184,9 @@ def pool_spec(name: str, table: PoolTable) -> PoolSpec:
     arch = arch_of(table.instance_types[0])
     labels = frozenset(("self-hosted", "linux", arch, *([name] if table.labels is None else table.labels)))
     guessed_usd = VCPU_HOURLY_USD * max(map(vcpus_of, table.instance_types))
-    own = {"slots", "min", "max", "market", "monthly_budget_usd", "growth", "idle_s", "burst_idle_s"}
-    return PoolSpec(
-        name,
-        labels,
-        arch,
-        hourly_usd=guessed_usd if table.hourly_usd is None else table.hourly_usd,
-        **{key: getattr(table, key) for key in (*own, "boot_deadline_s", "warm")},
-    )
+    hourly_usd = guessed_usd if table.hourly_usd is None else table.hourly_usd
+    given = {each.name: getattr(table, each.name) for each in fields(PoolSpec) if hasattr(table, each.name)}
+    return replace(PoolSpec(name, **given), labels=labels, arch=arch, hourly_usd=hourly_usd)
 
 
 def aws_settings(aws: AwsTable, pools: dict[str, PoolTable]) -> AwsSettings:
