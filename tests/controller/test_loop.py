@@ -1,6 +1,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -130,6 +131,21 @@ async def test_an_unwritable_journal_holds_every_action_and_loses_no_fact(rig):
     assert rig.controller.store_problem is None
     notices = [each for each in rig.announced if isinstance(each, Notice) and each.subject == "store"]
     assert [notice.over for notice in notices] == [False, True]
+
+
+async def test_reports_do_not_pile_up_while_the_journal_is_unwritable(rig, monkeypatch):
+    monkeypatch.setattr(loop, "MOST_WAITING_FACTS", 10)
+    rig.journal.full = True
+    rig.queue(1)
+    await eventually(lambda: rig.controller.store_problem, "a write to fail")
+
+    for slots in range(1, 21):
+        rig.controller.report(HostReport(replace(HOST, slots=slots), (0, 0)))
+    assert not rig.controller.overloaded
+
+    rig.journal.full = False
+    await rig.controller.recorded()
+    assert rig.controller.fleet.hosts[HOST.name].report.spec.slots == 20
 
 
 async def test_a_step_that_raises_costs_one_cycle(rig):

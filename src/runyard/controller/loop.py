@@ -131,7 +131,11 @@ class Controller:
         return host in self._links
 
     def report(self, report: HostReport) -> None:
-        fact = self._lasting_facts[f"host {report.spec.name}"] = HostReported(report)
+        key = f"host {report.spec.name}"
+        if self.store_problem and (older := self._lasting_facts.get(key)):
+            # A disk can stay full for days, and each report says all that there is to say.
+            self._inbox = [fact for fact in self._inbox if fact is not older]
+        fact = self._lasting_facts[key] = HostReported(report)
         self.observe(fact)
 
     def disconnect(self, host: str) -> None:
