@@ -49,12 +49,13 @@ Chore = Start | Signal | Narrow | Clean | Forget
 
 def reconcile(desired: Desired | None, observed: Mapping[str, RunnerReport], now: float) -> list[Chore]:
     """`desired` is None until a controller has spoken. A live runner with no order is left alone."""
-    orders = {order.name: order for order in desired.runners} if desired else {}
+    ordered = desired.runners if desired else ()
+    # One that is at work, with no lane to give up, needs nothing.
+    unsettled = {name: seen for name, seen in observed.items() if seen.phase is not _WORKING or seen.lanes}
+    orders = {order.name: order for order in ordered if order.name in unsettled}
     chores: list[Chore] = []
-    for name, seen in observed.items():
-        order = orders.pop(name, None)
-        if seen.phase is _WORKING and not seen.lanes:
-            continue
+    for name, seen in unsettled.items():
+        order = orders.get(name)
         if seen.phase is Phase.DOWN:
             chores.append(Clean(name))
         elif seen.phase is Phase.EXITED:
@@ -68,5 +69,8 @@ def reconcile(desired: Desired | None, observed: Mapping[str, RunnerReport], now
                 chores.append(Signal(name, kill=seen.signalled_at is not None))
         elif order and order.lanes < seen.lanes:
             chores.append(Narrow(name, order.lanes))
-    chores.extend(Start(order) for order in orders.values() if order.jit_config and not order.stop)
-    return chores
+    return chores + [
+        Start(order)
+        for order in ordered
+        if order.jit_config and not order.stop and order.name not in observed
+    ]

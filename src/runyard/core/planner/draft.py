@@ -15,6 +15,7 @@ from runyard.core.timers import Timer
 # GitHub allows 100 requests at once.
 MOST_WRITES_OUT = 64
 MOST_READS_OUT = 24
+_WRITES = (Register, Deregister)
 
 
 class Draft:
@@ -81,20 +82,21 @@ class Draft:
     def any_opens_at(self, kind: type[Call], priority: Priority) -> float:
         """No scope's comes sooner."""
         budgets = self.fleet.budgets
-        used = [each for owner, each in budgets.items() if owner] or [budgets[""]]
-        return min(self._opens_at(budget, kind, priority) for budget in used)
+        if len(budgets) == 1:
+            return self._opens_at(budgets[""], kind, priority)
+        return min(self._opens_at(budget, kind, priority) for owner, budget in budgets.items() if owner)
 
     def _opens_at(self, budget: Budget, kind: type[Call], priority: Priority) -> float:
         fleet = self.fleet
         at = budget.opens_at(kind, priority, self._planned.get((budget, kind), 0), fleet.writes_out, self.now)
-        if (kind is Register or kind is Deregister) and fleet.writes_out + self._writes >= MOST_WRITES_OUT:
+        if kind in _WRITES and fleet.writes_out + self._writes >= MOST_WRITES_OUT:
             at = max(at, self.now + 0.05)
         return at
 
     def call(self, call: Call) -> None:
         key = (self.fleet.budget(call.scope), type(call))
         self._planned[key] = self._planned.get(key, 0) + 1
-        self._writes += isinstance(call, Register | Deregister)
+        self._writes += type(call) in _WRITES
         self.add(call)
 
     def launch(

@@ -36,11 +36,12 @@ def match_jobs(draft: Draft) -> None:
     # GitHub gives an online standing runner a job whatever we plan, so those take their slots first.
     if fleet.ready:
         take_turns(draft, partial(_online_runners, draft))
-    if not fleet.spare and _is_throttled(draft):
+    throttled = _is_throttled(draft)
+    if throttled and not fleet.spare:
         return
     roomy = [host for host in reversed(fleet.tiers) if host.closed is None and _may_have_room(draft, host)]
     if roomy or fleet.spare:
-        take_turns(draft, partial(_slots, draft, roomy, {}), partial(_is_throttled, draft))
+        take_turns(draft, partial(_slots, draft, roomy, {}), throttled, partial(_is_throttled, draft))
 
 
 def _is_throttled(draft: Draft) -> bool:

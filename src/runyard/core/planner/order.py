@@ -10,21 +10,23 @@ Serve = Callable[[Demand], bool]
 
 
 def take_turns(
-    draft: Draft, server_for: Callable[[Kind], Serve | None], is_spent: Callable[[], bool] = lambda: False
+    draft: Draft,
+    server_for: Callable[[Kind], Serve],
+    spent: bool = False,
+    is_spent: Callable[[], bool] = lambda: False,
 ) -> None:
     """Offer queued jobs in turn. What cannot serve a job cannot serve those of its kind behind it.
 
-    Once `is_spent`, only a scope that has a spare runner can be served.
+    When the calls are `spent`, or once `is_spent`, only a scope that has a spare runner can be served.
     """
     fleet, policy = draft.fleet, draft.policy
-    spent = is_spent()
     heads = [
         (-policy.terms(*kind).priority, draft.load(kind[0]), queue[0], 0, kind)
         for kind, queue in fleet.queues.items()
         if (not spent or policy.scope_of(kind[0]) in fleet.spare) and fleet.serves(kind[0])
     ]
     heapq.heapify(heads)
-    servers: dict[Kind, Serve | None] = {}
+    servers: dict[Kind, Serve] = {}
     while heads:
         rank, load, place, index, kind = heads[0]
         if load != (load := draft.load(kind[0])):
@@ -33,10 +35,10 @@ def take_turns(
         if kind not in servers:
             servers[kind] = server_for(kind)
         serve, queue = servers[kind], fleet.queues[kind]
-        served = serve is not None and (place[1] in draft.served or serve(fleet.jobs[place[1]]))
+        served = place[1] in draft.served or serve(fleet.jobs[place[1]])
         if served and index + 1 < len(queue):
             heapq.heapreplace(heads, (rank, draft.load(kind[0]), queue[index + 1], index + 1, kind))
         else:
             heapq.heappop(heads)
-            if not served and not spent and (spent := is_spent()):
+            if heads and not served and not spent and (spent := is_spent()):
                 heads = sorted(head for head in heads if policy.scope_of(head[4][0]) in fleet.spare)

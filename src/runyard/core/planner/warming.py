@@ -53,6 +53,10 @@ def _may_wait(draft: Draft, host: Host, scope: str, labels: frozenset[str]) -> b
     return served and terms.max_per_repo is None and fits(host, labels, terms)
 
 
+def _earned(recent_jobs: float) -> int:
+    return int(math.sqrt(recent_jobs / JOBS_PER_WARM_RUNNER))
+
+
 def start_warm_runners(draft: Draft) -> None:
     host, fleet, now = warm_host(draft), draft.fleet, draft.now
     if host is None or draft.used(host)[admission.HOST] >= host.spec.slots:
@@ -78,8 +82,7 @@ def start_warm_runners(draft: Draft) -> None:
     claims = [
         (jobs / number**2, kind)
         for kind, jobs in recent.items()
-        for number in range(have[kind] + 1, have[kind] + room + 1)
-        if jobs >= JOBS_PER_WARM_RUNNER * number**2
+        for number in range(have[kind] + 1, min(have[kind] + room, _earned(jobs)) + 1)
     ]
     for _, (scope, labels) in sorted(claims, key=lambda claim: -claim[0]):
         if room > 0 and draft.opens_at(Register, scope, Priority.SPARE) <= now:
