@@ -154,3 +154,21 @@ def test_an_unreadable_file_is_one_error_that_names_the_cause(errors, content, c
 def test_any_value_gives_settings_or_a_config_error(load, key, value):
     with suppress(ConfigError):
         assert load(f"{key} = {tomlkit.item(value).as_string()}").state_dir.is_absolute()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[host]\nname = \u201csecret\u201d\n", "left double quotation mark"),
+        ("[host]\nslots =\xa03\n", "no-break space"),
+        ("```toml\n[host]\n```\n", "backticks"),
+        ("{\\rtf1\\ansi slots = 3}", "rich text"),
+        ("[host]\rslots = 3\r", "line endings"),
+        ("[host]\r\nname = secret\r\n", "double quotes"),
+        ("[host]\nwarm = True\n", "lower case"),
+    ],
+)
+def test_what_pasting_or_a_word_processor_leaves_is_named_and_no_value_is_quoted(errors, content, cause):
+    [(_, message)] = errors(content)
+    assert cause in message
+    assert "secret" not in message

@@ -1,7 +1,9 @@
 """Finding and reading the config file. Quick commands stop here, so it imports nothing slow."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +83,24 @@ def _parse(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         last_line = text.rstrip().count("\n") + 1
         detail = str(error).replace("(at end of document)", f"(at the end, line {last_line})")
-        raise ValueError(f"it is not valid TOML: {detail}") from None
+        raise ValueError(f"it is not valid TOML: {detail}{_likely_cause(text, detail)}") from None
     except RecursionError:
         raise ValueError("its lists or tables are nested too deeply") from None
+
+
+def _likely_cause(text: str, detail: str) -> str:
+    """What pasting and word processors leave, which the parser only calls invalid. It may hold a secret, so
+    the line is never quoted."""
+    place = re.search(r"line (\d+), column (\d+)", detail)
+    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :].rstrip("\r") if place else ""
+    if rest.startswith("```"):
+        return "; remove the line of backticks"
+    if text.startswith("{\\rtf"):
+        return "; save it as plain text, not rich text"
+    if rest.startswith("\r"):
+        return "; save it with Unix or Windows line endings"
+    if not rest[:1].isascii() and not rest[0].isalpha():
+        return f"; there is a {unicodedata.name(rest[0], 'special character').lower()}, so type that anew"
+    if detail.startswith("Invalid value") and rest[:1].isalpha():
+        return "; put text in double quotes, and write true and false in lower case"
+    return ""

@@ -8,7 +8,8 @@ from functools import cache
 
 from pydantic_core import ErrorDetails
 
-from runyard.config.schema import ANY_NAME, Key, keys
+from runyard.config.fields import Table
+from runyard.config.schema import ANY_NAME, ConfigFile, Key, keys
 
 Location = Sequence[str | int]
 
@@ -38,8 +39,8 @@ _BOUNDS = {
 }
 
 
-def describe(error: ErrorDetails) -> tuple[str, str]:
-    return dotted(error["loc"]), _message(error)
+def describe(error: ErrorDetails, file: type[Table] = ConfigFile) -> tuple[str, str]:
+    return dotted(error["loc"]), _message(error, file)
 
 
 def dotted(location: Location) -> str:
@@ -48,10 +49,10 @@ def dotted(location: Location) -> str:
     return ".".join(part if re.fullmatch(r"[A-Za-z0-9_-]+", part) else json.dumps(part) for part in parts)
 
 
-def _message(error: ErrorDetails) -> str:
+def _message(error: ErrorDetails, file: type[Table]) -> str:
     kind, location = error["type"], error["loc"]
     if kind == "extra_forbidden":
-        return f"unknown key; {_suggestion(location)}"
+        return f"unknown key; {_suggestion(location, _keys(file))}"
     if kind == "value_error":
         return str(error["ctx"]["error"])
     if kind in _EXPECTED:
@@ -62,10 +63,10 @@ def _message(error: ErrorDetails) -> str:
     return error["msg"]
 
 
-def _suggestion(location: Location) -> str:
+def _suggestion(location: Location, known: list[Key]) -> str:
     *table, written = location
     typed = str(written).lower().replace("-", "_")
-    here = [key.name for key in _keys() if _is_table(key.table, table)]
+    here = [key.name for key in known if _is_table(key.table, table)]
 
     def likeness(key: Key) -> float:
         score = difflib.SequenceMatcher(None, typed[:100], key.name).ratio()
@@ -74,7 +75,7 @@ def _suggestion(location: Location) -> str:
         # A near miss in this table beats one elsewhere, but seldom the very key in the wrong table.
         return score if _is_table(key.table, table) else score - 0.15
 
-    nearest = max(_keys(), key=likeness)
+    nearest = max(known, key=likeness)
     if likeness(nearest) < 0.6:
         return f"the keys here are {', '.join(here)}"
     if _is_table(nearest.table, table):
@@ -86,9 +87,9 @@ def _suggestion(location: Location) -> str:
 
 
 @cache
-def _keys() -> list[Key]:
+def _keys(file: type[Table]) -> list[Key]:
     # Shallow keys first, so that they win ties: a stray `slots` is the host's before it is a lane's.
-    return sorted(keys(), key=lambda key: len(key.table))
+    return sorted(keys(file), key=lambda key: len(key.table))
 
 
 def _is_table(path: tuple[str, ...], table: Location) -> bool:

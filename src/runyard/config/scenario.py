@@ -1,6 +1,5 @@
 """A scenario: an ordinary config, and a [replay] table for what a config does not say."""
 
-import difflib
 import json
 import tomllib
 from collections.abc import Sequence
@@ -10,15 +9,14 @@ from typing import Annotated, Any, Literal
 
 import tomlkit
 from pydantic import AfterValidator, Field, ValidationError
-from pydantic_core import ErrorDetails
 
 from runyard.config.editing import Draft
 from runyard.config.errors import ConfigError
 from runyard.config.fields import MOST_SLOTS, Context, Label, LaneName, ModeName, Name, Table
 from runyard.config.locate import find_config_file, find_state_dir, read_document
-from runyard.config.messages import describe, dotted
+from runyard.config.messages import describe
 from runyard.config.pool_tables import PoolName
-from runyard.config.schema import ANY_NAME, LaneTable, keys
+from runyard.config.schema import LaneTable
 from runyard.config.settings import Settings
 
 Delay = Annotated[float, Field(ge=0, le=30)]  # much longer, and GitHub or the controller would give up
@@ -105,7 +103,7 @@ def load_scenario(file: Path | None, changes: Sequence[str] = ()) -> Scenario:
     try:
         replay = ScenarioFile.model_validate(table, context=Context(file, None)).replay
     except ValidationError as invalid:
-        errors += map(_describe, invalid.errors())
+        errors += (describe(error, ScenarioFile) for error in invalid.errors())
     if errors:
         raise ConfigError(None if changes else file, errors)
     return Scenario(replace(settings, file=file, state_dir=find_state_dir(file)), replay)
@@ -126,20 +124,3 @@ def _lay_over(table: dict[str, Any], changes: dict[str, Any]) -> None:
             _lay_over(table[key], value)
         else:
             table[key] = value
-
-
-def _describe(error: ErrorDetails) -> tuple[str, str]:
-    if error["type"] != "extra_forbidden":
-        return describe(error)
-    *table, written = error["loc"]
-    here = [
-        key.name
-        for key in keys(ScenarioFile)
-        if len(key.table) == len(table)
-        and all(part in (name, ANY_NAME) for part, name in zip(key.table, table, strict=True))
-    ]
-    nearest = difflib.get_close_matches(str(written).lower()[:100], here, n=1)
-    hint = (
-        f"did you mean {dotted((*table, *nearest))}?" if nearest else f"the keys here are {', '.join(here)}"
-    )
-    return dotted(error["loc"]), f"unknown key; {hint}"

@@ -108,9 +108,8 @@ def _validated(entry: object, number: int) -> _Job:
         return _Job.model_validate(entry)
     except ValidationError as error:
         first = error.errors()[0]
-        problem = (
-            "is missing" if first["type"] == "missing" else f"is {quoted(first['input'])} ({first['msg']})"
-        )
+        missing = first["type"] == "missing" or first["input"] is None
+        problem = "is missing" if missing else f"is {quoted(first['input'])} ({first['msg']})"
         raise TraceError(f"job {number}: {'.'.join(map(str, first['loc']))} {problem}. {_FIX}") from None
 
 
