@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
+from runyard.app import state_dir
 from runyard.app.errors import CannotStart
 from runyard.app.history.stored import HistoryError
-from runyard.app.state_dir import writing_in
 from runyard.app.stores.copies import open_store
 from runyard.config.settings import Settings
 from runyard.core.jobs import JobStatus, Run, owner_of
@@ -19,9 +19,8 @@ from runyard.github.backfill_pace import Clock, Pace, Wait
 from runyard.github.client import GitHub
 from runyard.github.credentials import CredentialError, find_credential
 from runyard.github.errors import GitHubError
-from runyard.host.layout import make_folder
 from runyard.insight.wording import Explanation, explain_problem
-from runyard.store.database import Database, StoreError
+from runyard.store.database import StoreError
 from runyard.store.history import History
 
 FAILED_RUNS_IN_A_ROW = 5  # after which it is the repository that fails
@@ -65,7 +64,8 @@ class Backfill:
         pace = Pace(settings.policy.quota_per_owner, self.on_wait, self.clock)
         try:
             credential = find_credential(settings.github)
-            with closing(_open_store(settings)) as database:
+            state_dir.make(settings.state_dir)
+            with closing(open_store(settings)) as database:
                 async with GitHub(settings.github.url, credential) as github:
                     await self._fill(Past(github, pace), History(database), repos, owners)
         except (CannotStart, CredentialError, StoreError, Unwritable) as error:
@@ -150,9 +150,3 @@ def _subjects(policy: Policy, named: Collection[str]) -> tuple[set[str], set[str
     if not (policy.repos or policy.owners or policy.orgs):
         raise HistoryError("There is no repository to fetch. Pass --repo OWNER/NAME, or set [github] repos.")
     return set(policy.repos), set(policy.owners | policy.orgs)
-
-
-def _open_store(settings: Settings) -> Database:
-    with writing_in(settings.state_dir):
-        make_folder(settings.state_dir, 0o711)  # as the controller would, for the job user to get through
-    return open_store(settings)
