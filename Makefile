@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 LONG := tests/system/test_pool_lambda.py tests/system/test_pool_overflow.py tests/system/test_failover.py \
-	tests/host/launchers
+	tests/host/launchers tests/web/test_schema.py
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-long lint format bench docs constraints
