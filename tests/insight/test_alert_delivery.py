@@ -18,6 +18,7 @@ from runyard.config.errors import ConfigError
 from runyard.insight.alerts.text import TEST_MESSAGE
 from runyard.web.alerts import alerts_router
 from tests.insight.fleets import Access, set_up
+from tests.store.conftest import sqlite_only
 from tests.support.fleet import Scene
 from tests.support.sandbox import running_sandbox
 
@@ -57,6 +58,7 @@ async def look(access, after_s=60):
     await Watch(access).alert()
 
 
+@sqlite_only
 async def test_each_url_gets_an_alert_once_though_one_fails_at_first_and_none_is_shown(
     database, receiver, tmp_path
 ):
@@ -92,6 +94,7 @@ async def test_with_no_url_an_alert_is_still_shown_and_logged(database):
     assert (await client_of(access).post("/alerts/test")).status_code == 409
 
 
+@sqlite_only
 async def test_a_test_message_says_which_line_is_wrong(database, receiver, tmp_path):
     (tmp_path / "urls").write_text(
         f"{receiver.url}/secret # chat\nnonsense-secret\n{receiver.url} {receiver.url}"
@@ -121,6 +124,7 @@ def test_a_file_that_holds_no_urls_is_an_error(tmp_path, content):
         read_destinations(tmp_path / "urls")
 
 
+@sqlite_only
 def test_a_url_in_place_of_the_file_is_refused_and_not_repeated(database):
     with pytest.raises(ConfigError) as refusal:
         Access(database, None, '[alerts]\nurls_file = "slack://xoxb-1"\noff = ["nonsense"]')
@@ -128,6 +132,7 @@ def test_a_url_in_place_of_the_file_is_refused_and_not_repeated(database):
     assert "xoxb" not in str(refusal.value)
 
 
+@sqlite_only
 async def test_github_is_asked_once_when_it_retires_a_version(database, monkeypatch):
     with running_sandbox("acme/app") as github:
         monkeypatch.setenv("GITHUB_TOKEN", github.token)

@@ -81,11 +81,12 @@ def test_a_corrupt_file_is_refused_and_left_as_it_is(tmp_path, keep_bytes):
     assert file.read_bytes() == content
 
 
-def test_a_file_from_a_newer_runyard_is_refused(tmp_path):
+@pytest.mark.parametrize("opening", [Database.open, Database.existing])
+def test_a_file_from_a_newer_runyard_is_refused(tmp_path, opening):
     Database.open(tmp_path).close()
     sql(tmp_path, "UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(StoreError, match="newer"):
-        Database.open(tmp_path)
+    with pytest.raises(StoreError, match=r"9999.*newer"):
+        opening(tmp_path)
 
 
 def test_a_folder_that_cannot_be_made_is_refused(tmp_path):

@@ -51,6 +51,8 @@ def test_controllers_that_start_at_once_make_one_fleet(tmp_path, server):
         ("runyard:{password}@127.0.0.1:{port}/absent", "Create it"),
         ("runyard:{password}@127.0.0.1:{port}/postgres", "owner of the database"),
         ("runyard:sesame@127.0.0.1:{closed}/postgres", "server is up"),
+        ("runyard:sesame@127.0.0.1:{port},127.0.0.1:{closed}/postgres", r"at [\d.]+:\d+,.*password in store"),
+        ("runyard@127.0.0.1:{port}/postgres?passfile=absent", "passfile"),
         ("runyard:%sesame@127.0.0.1:{port}/postgres", "%25"),
         ("runyard:a@sesame@127.0.0.1:{port}/postgres", "%40"),
         ("runyard:sesame/a@127.0.0.1:{port}/postgres", "%2F"),

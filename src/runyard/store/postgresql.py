@@ -3,6 +3,7 @@
 import re
 import time
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import psycopg
@@ -44,15 +45,20 @@ _EVICT = text(
 )
 _BAD_URL = (
     "store.url is not a PostgreSQL address. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-    "with %40 for @, %2F for / and %25 for % in the password."
+    "with %40 for @, %2F for / and %25 for % in the password, and only libpq's options after a question mark."
 )
-_FIXES = {
+_ATTEMPT = re.compile(r"^- host: .*?: (connection .*)", re.MULTILINE)  # listed when there were several
+_FIXES = {  # the first that fits
+    "no password supplied": "Give store.url a passfile, by its full path, of mode 0600, with a line for it.",
+    "host name": "Name the server in store.url as DNS and its certificate do.",
+    "certificate": "Set sslrootcert in store.url to the full path of the server's CA certificate.",
+    "too many clients": "Raise the server's max_connections.",
     "password": "Check the user and the password in store.url.",
     "pg_hba.conf": "Let this machine and user in, in the server's pg_hba.conf.",
     "already exists": "Give runyard a database of its own.",
     "does not exist": "Create it, or correct store.url.",
     "permission denied": "Make that user the owner of the database.",
-    "read-only": "Point store.url at the primary server.",
+    "read-only": "Check that the primary server is up, and that store.url names it.",
     "No space": "Free some space on the server.",
 }
 
@@ -64,8 +70,7 @@ class Postgresql:
 
     def __init__(self, url: str) -> None:
         options = _options(url)
-        place = ":".join(options[key] for key in ("host", "port") if options.get(key)) or "this machine"
-        self.name = f"PostgreSQL at {place}/{options.get('dbname', '')}"
+        self.name = f"PostgreSQL at {_servers(options)}/{options.get('dbname', '')}"
         self.writers = _engine(options, _WRITER)
         self.readers = _engine(options, _READER)
         event.listen(self.writers, "do_executemany", _copy_in)
@@ -88,7 +93,10 @@ class Postgresql:
         return _NOW + (at - time.time())
 
     def explain(self, error: BaseException | None) -> str:
-        said = " ".join(str(error).partition("\n")[0].split()).removeprefix("connection failed: ").rstrip(".")
+        lines = _ATTEMPT.findall(str(error)) or [str(error).partition("\n")[0]]
+        said = "; ".join(
+            " ".join(line.split()).removeprefix("connection failed: ").rstrip(".") for line in lines
+        )
         fixes = (fix for sign, fix in _FIXES.items() if sign in said)
         return f"Cannot use {self.name}: {said}. {next(fixes, 'Check store.url, and that the server is up.')}"
 
@@ -103,6 +111,11 @@ def _options(url: str) -> dict[str, Any]:
     if "@" in host + name or not re.fullmatch(r"[\d,]*", port):
         raise StoreError(_BAD_URL)
     return _PATIENCE | options | {"client_encoding": "utf8"}
+
+
+def _servers(options: dict[str, Any]) -> str:
+    hosts, ports = (options.get(key, "").split(",") for key in ("host", "port"))
+    return ",".join(":".join(filter(None, pair)) for pair in zip(hosts, cycle(ports))) or "this machine"
 
 
 def _engine(options: dict[str, Any], settings: str) -> Engine:
