@@ -45,7 +45,8 @@ def test_a_reclaimed_job_is_run_again_once_with_its_gate(warned, signalled, webh
     succeeds(scene, run)
     assert len(scene.calls(Rerun)) == 1
     assert scene.failure(killed) is Reason.RUNNER_LOST
-    assert list(scene.fleet.counts.values()) == [1, 2, 1, 0]
+    counts = {"SpotInterruptions": 1, "JobsKilledByRunnerLoss": 2, "RunsAutoRerun": 1}
+    assert scene.fleet.counts == counts | {"RerunsSkippedAtCap": 0}
     scene.settle(6000)
 
 
