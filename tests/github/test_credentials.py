@@ -172,6 +172,11 @@ async def test_an_app_signs_by_githubs_clock_once_it_knows_it(scripted, from_app
     assert claims["iat"] < 1_000_000_000 < claims["exp"] <= 1_000_000_600
 
 
+async def test_a_key_file_works_as_editors_save_it(connect, from_app):
+    github = await connect(from_app(edit_key=lambda pem: "\ufeff" + pem.replace("\n", "\r\n") + " \r\n\r\n"))
+    assert (await answer(github, POLL)).runs == ()
+
+
 def _public(pem):
     key = serialization.load_pem_private_key(pem.encode(), None).public_key()
     return key.public_bytes(

@@ -1,17 +1,19 @@
 import asyncio
+import gzip
 import json
 import socket
 
 import pytest
 
-from runyard.core.calls import ListRepos, ListRunners, ListRuns
-from runyard.core.facts import RunnersListed
+from runyard.core.calls import NEWEST_RUNS, ListRepos, ListRunners, ListRuns
+from runyard.core.facts import Deregistered, RunnersListed
 from runyard.core.reasons import Reason
+from runyard.github import connection, lines
 from runyard.github.client import GitHub
 from runyard.github.connection import api_base
 from runyard.github.credentials import TokenCredential
 from runyard.github.exchange import MAX_PAGES
-from runyard.github.pages import PAGE_OVERHEAD_ITEMS, Page, PageCache
+from runyard.github.pages import CACHED_ITEMS, PAGE_OVERHEAD_ITEMS, Page, PageCache
 from tests.github.calls import REPO, answer, deregister, failure, register
 from tests.github.scripted import TOKEN, drip, hang_up, reply, say_nothing, scripted_server
 
@@ -44,10 +46,67 @@ async def test_polls_share_a_connection(scripted):
 
 @pytest.mark.parametrize("death", [hang_up, say_nothing])
 async def test_a_read_survives_a_dead_kept_alive_connection(scripted, death):
-    github, server = await scripted(reply(200, NONE), death, reply(200, NONE), timeout_s=2)
+    github, server = await scripted(reply(200, NONE), death, reply(200, NONE), timeout_s=1)
     await github.perform(LIST)
     assert isinstance(await answer(github, LIST), RunnersListed)
     assert [request.connection for request in server.requests] == [1, 1, 2]
+
+
+async def test_a_write_does_not_use_a_connection_that_the_server_is_known_to_have_closed(scripted):
+    closed = asyncio.Event()
+
+    async def answer_and_hang_up(writer):
+        await reply(200, NONE)(writer)
+        writer.close()
+        await writer.wait_closed()
+        closed.set()
+
+    github, server = await scripted(answer_and_hang_up, reply(204))
+    await github.perform(LIST)
+    await closed.wait()
+    assert isinstance(await answer(github, deregister(1)), Deregistered)
+    assert [request.connection for request in server.requests] == [1, 2]
+
+
+async def test_a_connection_that_has_lain_idle_is_not_trusted(scripted, monkeypatch):
+    monkeypatch.setattr(lines, "KEEP_ALIVE_S", 0)
+    github, server = await scripted(reply(200, NONE))
+    for _ in range(2):
+        await github.perform(LIST)
+    assert [request.connection for request in server.requests] == [1, 2]
+
+
+async def test_a_burst_of_calls_takes_turns_on_a_bounded_number_of_connections(scripted):
+    github, server = await scripted(reply(200, NONE))
+    answers = await asyncio.gather(*(answer(github, LIST) for _ in range(2 * lines.MOST_AT_ONCE)))
+    assert {type(each) for each in answers} == {RunnersListed}
+    assert len({request.connection for request in server.requests}) <= lines.MOST_AT_ONCE
+
+
+@pytest.mark.parametrize(("no_proxy", "proxied"), [("other.example", True), ("127.0.0.1", False)])
+async def test_the_environments_proxy_is_used_with_its_login(scripted, monkeypatch, no_proxy, proxied):
+    monkeypatch.setattr(connection, "LOOPBACK", ())
+    async with scripted_server(reply(200, NONE)) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.replace("//", "//me:p%40ss@"))
+        monkeypatch.setenv("no_proxy", no_proxy)
+        github, server = await scripted(reply(200, NONE))
+        assert isinstance(await answer(github, LIST), RunnersListed)
+    logins = [request.headers["proxy-authorization"] for request in proxy.requests]
+    assert (logins, len(server.requests)) == ((["Basic bWU6cEBzcw=="], 0) if proxied else ([], 1))
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+async def test_an_answer_is_read_up_to_its_limit_and_refused_past_it(scripted, monkeypatch, zipped):
+    monkeypatch.setattr(lines, "MOST_ANSWER_BYTES", 2**20)
+    bodies = (json.dumps(NONE).encode().ljust(size) for size in (2**20, 2**20 + 1))
+    github, _ = await scripted(
+        *(
+            reply(200, gzip.compress(body), content_encoding="gzip") if zipped else reply(200, body)
+            for body in bodies
+        )
+    )
+    assert isinstance(await answer(github, LIST), RunnersListed)
+    assert "limit of 1 MiB" in (await failure(github, LIST)).detail
 
 
 async def test_a_delete_is_not_repeated_on_a_broken_connection(scripted):
@@ -132,6 +191,7 @@ async def test_an_item_that_slips_to_the_next_page_is_listed_once(scripted):
         reply(200, {"runners": [{"id": TOKEN}]}),
         reply(200, b"not gzip", content_encoding="gzip"),
         reply(304),
+        reply(302, location="http://127.0.0.1:port/"),
         reply(403, b"<html>Blocked</html>"),
         reply(503, b"<html>Maintenance</html>"),
         reply(400, {"message": f"What is {TOKEN}?\n" * 100}),
@@ -197,3 +257,21 @@ def test_a_full_cache_forgets_the_page_that_was_read_least_recently():
     cache.get(("acme", "polled"))
     cache.put(("acme", "new"), page)
     assert [url for url in ("polled", "finished", "new") if cache.get(("acme", url))] == ["polled", "new"]
+
+
+def test_a_page_that_goes_unread_is_forgotten_though_there_is_room():
+    cache = PageCache(keep_s=0)
+    for url in ("finished", "new"):
+        cache.put(("acme", url), Page((), None, "etag", TOKEN))
+    assert [url for url in ("finished", "new") if cache.get(("acme", url))] == ["new"]
+
+
+async def test_other_listings_do_not_crowd_out_a_repositorys_newest_runs(scripted):
+    run = {"id": 1, "status": "queued", "created_at": "2026-01-01T00:00:00Z", "repository": {"private": True}}
+    github, server = await scripted(
+        reply(200, {"workflow_runs": [run] * NEWEST_RUNS}, etag='"1"'), reply(304)
+    )
+    await github.perform(ListRuns(REPO))
+    github.exchange(REPO).cache.put(("acme", "other"), Page((0,) * (CACHED_ITEMS - 10), None, "etag", TOKEN))
+    spent, listed = await github.perform(ListRuns(REPO))
+    assert (server.requests[1].headers["if-none-match"], spent.counted, len(listed.runs)) == ('"1"', 0, 1)

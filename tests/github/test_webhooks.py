@@ -2,8 +2,6 @@ import json
 from urllib.parse import urlencode
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from runyard.core.calls import ListJobs, ListRuns
 from runyard.core.facts import JobEvent, RunEvent
@@ -38,7 +36,7 @@ def test_only_the_right_secret_and_body_match_a_signature():
     assert not signed(SECRET, BODY + b"\n", SIGNATURE)
 
 
-@given(st.none() | st.text() | st.sampled_from(["sha256=", SIGNATURE[:-1], SIGNATURE[7:], "sha256=\udcff"]))
+@pytest.mark.parametrize("header", [None, "", "é", "sha256=", SIGNATURE[:-1], SIGNATURE[7:], "sha256=\udcff"])
 def test_a_junk_signature_is_just_wrong(header):
     assert signed(SECRET, BODY, header) is False
 

@@ -75,10 +75,10 @@ async def convert(github_url: str, code: str) -> NewApp:
     """GitHub hands the key over this once."""
     async with aclosing(Connection(github_url, TIMEOUT_S)) as connection:
         url = f"{connection.base}/app-manifests/{quote(code, safe='')}/conversions"
-        response = await connection.send("POST", url, None)
-    if not response.is_success:
-        raise refusal(response, source="this code", needs="to be unused and under an hour old")
-    return decode(NewApp, response.content)
+        reply = await connection.send("POST", url, None)
+    if not reply.is_success:
+        raise refusal(reply, source="this code", needs="to be unused and under an hour old")
+    return decode(NewApp, reply.body)
 
 
 async def own_app(github: GitHub) -> App:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Self, TypeVar, assert_never
 from urllib.parse import urlencode
 
+from runyard.core.cadence import HOOKED_RUN_S
 from runyard.core.calls import (
     NEWEST_RUNS,
     Call,
@@ -44,9 +45,9 @@ from runyard.github import endings, payloads
 from runyard.github.connection import Connection
 from runyard.github.credentials import Credential
 from runyard.github.errors import GitHubError, none_if_missing
-from runyard.github.exchange import Exchange, scope_path
+from runyard.github.exchange import MOST_LISTED, Exchange, scope_path
 from runyard.github.installations import AppCredential
-from runyard.github.pages import PageCache
+from runyard.github.pages import PAGE_OVERHEAD_ITEMS, PageCache
 from runyard.github.payloads import Repository, decode
 from runyard.github.permissions import READ_ACTIONS, READ_CHECKS, READ_REPOS, for_runners
 
@@ -62,6 +63,9 @@ class GitHub:
         self._credential = credential
         self._connection = Connection(url, timeout_s)
         self._cache = PageCache()
+        # Repositories are polled in turn, so in a cache that is one page too small, every poll would miss.
+        self._newest_runs = PageCache(MOST_LISTED * (NEWEST_RUNS + PAGE_OVERHEAD_ITEMS))
+        self._live_runs = PageCache(keep_s=2 * HOOKED_RUN_S)  # a live run is read at least twice as often
         self._quotas: dict[str, tuple[Quota, float]] = {}  # the last seen, and when
         self._users: set[str] = set()  # owners found not to be organisations
 
@@ -77,6 +81,10 @@ class GitHub:
     async def perform(self, call: Call) -> list[Fact]:
         """`QuotaSpent`, then the call's answer or `CallFailed`. Raises nothing but a cancellation."""
         exchange = self.exchange(call.scope)
+        if isinstance(call, ListRuns) and not call.status:
+            exchange.cache = self._newest_runs
+        elif isinstance(call, ListJobs | ReadEnding | ListAnnotations):
+            exchange.cache = self._live_runs
         outcome: Fact
         try:
             outcome = await self._answer(exchange, call)

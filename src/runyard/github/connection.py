@@ -1,27 +1,32 @@
-"""HTTP with one API host: a deadline on every request, and no request to anywhere else."""
+"""HTTP with one API host: a deadline on every request, and no request to anywhere else.
+
+An idle controller does little but poll, so this uses httpx2's lower layer. Its client, with cookies, logins
+and models that are of no use here, would add a third to each poll.
+"""
 
 import asyncio
-import ssl
-from collections.abc import Callable, Mapping
+import json
+import zlib
+from collections.abc import Callable
 from importlib.metadata import version
+from urllib.request import getproxies, proxy_bypass
 
+import httpcore2
 import httpx2
 
 from runyard.core.reasons import Reason
 from runyard.github.errors import GitHubError
+from runyard.github.lines import Lines
+from runyard.github.replies import Reply
 
-CONNECTIONS = 32  # GitHub allows 100 concurrent requests, shared with the user's other tools
-KEEP_ALIVE_S = 30
 MAX_REDIRECTS = 3
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 HEADERS = {
-    "accept": "application/vnd.github+json",
-    "accept-encoding": "gzip",
-    "user-agent": f"runyard/{version('runyard')}",
-    "x-github-api-version": "2022-11-28",
+    b"accept": b"application/vnd.github+json",
+    b"accept-encoding": b"gzip",
+    b"user-agent": f"runyard/{version('runyard')}".encode(),
+    b"x-github-api-version": b"2022-11-28",
 }
-# How a kept-alive connection fails when the server, a router or a laptop's sleep has ended it.
-STALE = (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError, httpx2.ReadTimeout)
 
 
 def api_base(url: str) -> str:
@@ -34,8 +39,10 @@ def api_base(url: str) -> str:
 
 class Connection:
     def __init__(self, url: str, timeout_s: float) -> None:
-        self.base = api_base(url)
-        self._origin = httpx2.URL(self.base).origin
+        api = httpx2.URL(api_base(url))
+        self.base = str(api)
+        self._origin = httpcore2.URL(self.base).origin
+        self._headers = {b"host": api.netloc, **HEADERS}
         self._timeout_s = timeout_s
         try:
             tls = httpx2.create_ssl_context()
@@ -44,30 +51,16 @@ class Connection:
                 "the certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be read; correct or unset them"
             ) from None
         try:
-            self._pooled = self._client(tls, keep_alive=CONNECTIONS)
-            self._fresh = self._client(tls, keep_alive=0)
+            proxy = _proxy_for(api)
         except (ValueError, httpx2.InvalidURL):  # their text may quote the proxy's password
             raise self._unreachable(
                 "the proxy cannot be used; make each of https_proxy, http_proxy and all_proxy, "
                 "in either case, an http:// or socks5:// address, or unset it"
             ) from None
-
-    def _client(self, tls: ssl.SSLContext, keep_alive: int) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(
-            verify=tls,
-            # Half, so that a read on a silently dead connection leaves time for its second try.
-            timeout=httpx2.Timeout(None, read=self._timeout_s / 2),
-            limits=httpx2.Limits(
-                max_connections=CONNECTIONS,
-                max_keepalive_connections=keep_alive,
-                keepalive_expiry=KEEP_ALIVE_S,
-            ),
-            trust_env=self._origin.host not in LOOPBACK,  # a proxy cannot reach our loopback
-        )
+        self._lines = Lines(httpcore2.AsyncConnectionPool(tls, proxy), self._origin)
 
     async def aclose(self) -> None:
-        await self._pooled.aclose()
-        await self._fresh.aclose()
+        await self._lines.aclose()
 
     async def send(
         self,
@@ -75,52 +68,63 @@ class Connection:
         url: str,
         token: str | None,
         *,
-        headers: Mapping[str, str] | None = None,
+        etag: str | None = None,
         body: object = None,
-        on_response: Callable[[httpx2.Response], None] = lambda _: None,
-    ) -> httpx2.Response:
-        """The answer, whatever its status. `on_response` also sees the redirects that led to it."""
-        headers = {**HEADERS, **(headers or {}), **({"authorization": f"Bearer {token}"} if token else {})}
+        on_reply: Callable[[Reply], None] = lambda _: None,
+    ) -> Reply:
+        """The answer, whatever its status. `on_reply` also sees the redirects that led to it."""
         try:
             async with asyncio.timeout(self._timeout_s):
-                target = httpx2.URL(url)
-                # Followed by hand: the library would turn a redirected write into a read.
                 for _ in range(MAX_REDIRECTS + 1):
-                    response = await self._exchange(
-                        httpx2.Request(method, target, headers=headers, json=body)
-                    )
-                    on_response(response)
-                    if not response.has_redirect_location:
-                        return response
-                    target = target.join(response.headers["location"])
-        except (TimeoutError, httpx2.TimeoutException):
+                    request = self._request(method, url, token, etag, body)
+                    reply = Reply(method, url, token, *await self._lines.exchange(request))
+                    on_reply(reply)
+                    if not (moved_to := reply.moved_to):
+                        return reply
+                    url = moved_to  # a write stays a write, as a renamed repository needs
+        except (TimeoutError, httpcore2.TimeoutException):
             raise self._unreachable("timed out") from None
-        except httpx2.TransportError as error:
-            raise self._unreachable(_cause(error)) from None
-        except (httpx2.DecodingError, httpx2.InvalidURL):
+        except (httpcore2.ConnectError, httpcore2.ProxyError) as error:
+            # These tell a failed lookup from a bad certificate. The text of the others may quote a header.
+            raise self._unreachable(str(error) or "could not connect") from None
+        except (httpcore2.NetworkError, httpcore2.ProtocolError):
+            raise self._unreachable("the connection broke") from None
+        except (zlib.error, ValueError):
             raise GitHubError(Reason.GITHUB_ERROR, "a garbled answer") from None
         raise GitHubError(Reason.GITHUB_ERROR, "too many redirects")
 
-    async def _exchange(self, request: httpx2.Request) -> httpx2.Response:
-        if request.url.origin != self._origin:
+    def _request(
+        self, method: str, url: str, token: str | None, etag: str | None, body: object
+    ) -> httpcore2.Request:
+        target = httpcore2.URL(url.encode("ascii"))
+        if target.scheme != self._origin.scheme or target.origin != self._origin:
             raise GitHubError(
                 Reason.GITHUB_ERROR,
-                f"sent on to {request.url.scheme}://{request.url.netloc.decode()}, "
+                f"sent on to {target.scheme.decode()}://{target.host.decode()}, "
                 "which is not given the credential; check [github] url",
             )
-        try:
-            return await self._pooled.send(request)
-        except STALE:
-            if request.method != "GET":
-                raise  # it may have taken effect
-            return await self._fresh.send(request)
+        headers = list(self._headers.items())
+        content = b"" if body is None else json.dumps(body).encode()
+        if token:
+            headers.append((b"authorization", f"Bearer {token}".encode()))
+        if etag:
+            headers.append((b"if-none-match", etag.encode("latin-1")))
+        if method != "GET":
+            headers += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
+        # Half, so that a read on a silently dead connection leaves time for its second try.
+        extensions = {"timeout": {"read": self._timeout_s / 2}}
+        return httpcore2.Request(
+            method, target, headers=headers, content=content or None, extensions=extensions
+        )
 
     def _unreachable(self, cause: str) -> GitHubError:
         return GitHubError(Reason.GITHUB_UNREACHABLE, f"{self.base}: {cause}")
 
 
-def _cause(error: httpx2.TransportError) -> str:
-    # These tell a failed lookup from a bad certificate. The text of the others may quote a header.
-    if isinstance(error, httpx2.ConnectError | httpx2.ProxyError):
-        return str(error) or "could not connect"
-    return "the connection broke"
+def _proxy_for(api: httpx2.URL) -> httpcore2.Proxy | None:
+    proxies = getproxies()
+    address = proxies.get(api.scheme) or proxies.get("all")
+    if not address or api.host in LOOPBACK or proxy_bypass(api.netloc.decode()):
+        return None
+    proxy = httpx2.Proxy(address if "://" in address else f"http://{address}")
+    return httpcore2.Proxy(str(proxy.url), proxy.raw_auth)

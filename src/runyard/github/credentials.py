@@ -6,9 +6,9 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from runyard.config.settings import AppSettings, GitHubSettings
@@ -116,13 +116,20 @@ def _borrow_from_gh(host: str) -> str:
 def _sign_jwt(app: AppSettings, now: float) -> str:
     import jwt  # slow to import, and most users have a token
 
-    key = read_secret_file(app.private_key_file, "[github.app] private_key_file")
+    pem = read_secret_file(app.private_key_file, "[github.app] private_key_file")
     claims = {"iss": app.id, "iat": int(now) - JWT_BACKDATED_S, "exp": int(now) + JWT_LIFE_S}
     try:
-        return jwt.encode(claims, key, algorithm="RS256")
+        return jwt.encode(claims, _rsa_key(pem), algorithm="RS256")
     # An encrypted key is a TypeError, and a public one an AttributeError.
     except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
         raise CredentialError(
             f"{app.private_key_file} is not an unencrypted RSA private key; "
             "generate one on the App's settings page"
         ) from None
+
+
+@lru_cache(maxsize=1)  # checking a key takes a hundred times as long as signing with it
+def _rsa_key(pem: str) -> Any:
+    from jwt.algorithms import RSAAlgorithm
+
+    return RSAAlgorithm(RSAAlgorithm.SHA256).prepare_key(pem)

@@ -9,7 +9,6 @@ from pydantic import AwareDatetime, BaseModel
 from runyard.github.client import GitHub
 from runyard.github.errors import none_if_missing
 from runyard.github.exchange import scope_path
-from runyard.github.headers import github_now
 from runyard.github.payloads import decode
 from runyard.github.permissions import for_runners
 
@@ -35,8 +34,8 @@ async def clock_ahead_s(github: GitHub) -> float:
     """How far this machine's clock is ahead of GitHub's, to about a second. It spends no quota."""
     connection = github.exchange("").connection
     # With no credential, which a wrong clock may be spoiling. A refusal has a date too.
-    response = await connection.send("GET", f"{connection.base}/rate_limit", None)
-    return time.time() - github_now(response)
+    reply = await connection.send("GET", f"{connection.base}/rate_limit", None)
+    return time.time() - reply.sent_at
 
 
 async def runner_retirement(github: GitHub, scope: str, version: str) -> Retirement | None:

@@ -3,11 +3,10 @@
 from collections.abc import Awaitable
 from typing import TypeVar
 
-import httpx2
 from pydantic import BaseModel, ValidationError
 
 from runyard.core.reasons import Problem, Reason
-from runyard.github.headers import retry_after_s
+from runyard.github.replies import Reply
 
 T = TypeVar("T")
 
@@ -34,14 +33,14 @@ class _ErrorBody(BaseModel):
     message: str
 
 
-def refusal(response: httpx2.Response, *, source: str, needs: str) -> GitHubError:
+def refusal(reply: Reply, *, source: str, needs: str) -> GitHubError:
     """`source` names the credential that was used, and `needs` what it must be allowed to do."""
-    status, method = response.status_code, response.request.method
-    message = _message(response)
-    if limit := _limit_reached(response, message or ""):
-        return GitHubError(Reason.RATE_LIMITED, limit, retry_after_s(response))
+    status, method = reply.status, reply.method
+    message = _message(reply)
+    if limit := _limit_reached(reply, message or ""):
+        return GitHubError(Reason.RATE_LIMITED, limit, reply.retry_after_s)
     if status >= 500:
-        return GitHubError(Reason.GITHUB_ERROR, f"HTTP {status}", retry_after_s(response))
+        return GitHubError(Reason.GITHUB_ERROR, f"HTTP {status}", reply.retry_after_s)
     if status == 401:
         return GitHubError(Reason.BAD_CREDENTIAL, f"GitHub rejected {source}")
     if message is None:
@@ -60,23 +59,23 @@ def refusal(response: httpx2.Response, *, source: str, needs: str) -> GitHubErro
             return GitHubError(Reason.GITHUB_ERROR, f"HTTP {status}: {message}")
 
 
-def _limit_reached(response: httpx2.Response, message: str) -> str | None:
+def _limit_reached(reply: Reply, message: str) -> str | None:
     """In our own words, since GitHub's carry a request id that differs each time."""
-    if response.status_code not in (403, 429):
+    if reply.status not in (403, 429):
         return None
-    if response.headers.get("x-ratelimit-remaining") == "0":
+    if reply.headers.get("x-ratelimit-remaining") == "0":
         return "the hourly quota is spent"
     worded = any(words in message.lower() for words in ("rate limit", "abuse detection"))
-    if worded or response.status_code == 429 or "retry-after" in response.headers:
+    if worded or reply.status == 429 or "retry-after" in reply.headers:
         return "too many requests in a short time"
     return None
 
 
-def _message(response: httpx2.Response) -> str | None:
+def _message(reply: Reply) -> str | None:
     try:
-        message = _ErrorBody.model_validate_json(response.content).message
+        message = _ErrorBody.model_validate_json(reply.body).message
     except ValidationError:
         return None
-    if token := response.request.headers.get("authorization", "").removeprefix("Bearer "):
-        message = message.replace(token, "***")
+    if reply.token:
+        message = message.replace(reply.token, "***")
     return " ".join(message.split())[:MESSAGE_CHARS]

@@ -5,22 +5,21 @@ from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import quote
 
-import httpx2
-
 from runyard.core.facts import Quota
 from runyard.core.jobs import is_repo
 from runyard.core.reasons import Reason
 from runyard.github.connection import Connection
 from runyard.github.credentials import Credential
 from runyard.github.errors import GitHubError, refusal
-from runyard.github.headers import quota_of
 from runyard.github.pages import Page, PageCache
+from runyard.github.replies import Reply
 
 Item = TypeVar("Item")
 Parse = Callable[[bytes], Iterable[Item]]
 
 PER_PAGE = 100
 MAX_PAGES = 100
+MOST_LISTED = PER_PAGE * MAX_PAGES
 
 
 def scope_path(scope: str) -> str:
@@ -38,8 +37,8 @@ class Exchange:
     quota: Quota | None = None
 
     async def write(self, method: str, path: str, needs: str, body: object = None) -> bytes:
-        response, _ = await self._request(method, self.connection.base + path, needs, body=body)
-        return response.content
+        reply, _ = await self._request(method, self.connection.base + path, needs, body=body)
+        return reply.body
 
     async def read(self, path: str, needs: str, parse: Parse[Item]) -> tuple[Item, ...]:
         page, _ = await self._page(self.connection.base + path, needs, parse)
@@ -50,8 +49,8 @@ class Exchange:
         url = self.connection.base + path
         if known := self.cache.get((self.owner, url)):
             return bytes(known.items[0])
-        response, token = await self._request("GET", url, needs)
-        content = parse(response.content)
+        reply, token = await self._request("GET", url, needs)
+        content = parse(reply.body)
         self.cache.put((self.owner, url), Page((content,), None, None, token, len(content)))
         return content
 
@@ -69,42 +68,38 @@ class Exchange:
                 url = f"{first}&page={number + 1}"  # a full last page stays the same as the list grows
             else:
                 return items
-        raise GitHubError(Reason.GITHUB_ERROR, f"a listing of more than {MAX_PAGES} pages")
+        raise GitHubError(Reason.GITHUB_ERROR, f"a listing over the limit of {MOST_LISTED:,} items")
 
     async def _page(self, url: str, needs: str, parse: Parse[Item]) -> tuple[Page, bool]:
         key = (self.owner, url)
         known = self.cache.get(key)
-        response, token = await self._request("GET", url, needs, known=known)
-        if known and response.status_code == 304:
+        reply, token = await self._request("GET", url, needs, known=known)
+        if known and reply.status == 304:
             return known, True
-        link = response.links.get("next")
-        next_url = str(response.url.join(link["url"])) if link else None
-        page = Page(tuple(parse(response.content)), next_url, response.headers.get("etag"), token)
+        page = Page(tuple(parse(reply.body)), reply.next_url, reply.headers.get("etag"), token)
         self.cache.put(key, page)
         return page, False
 
     async def _request(
         self, method: str, url: str, needs: str, *, body: object = None, known: Page | None = None
-    ) -> tuple[httpx2.Response, str]:
-        async def send(token: str) -> httpx2.Response:
-            headers = {"if-none-match": known.etag} if known and known.etag and known.token == token else {}
-            return await self.connection.send(
-                method, url, token, headers=headers, body=body, on_response=self._count
-            )
+    ) -> tuple[Reply, str]:
+        async def send(token: str) -> Reply:
+            etag = known.etag if known and known.token == token else None
+            return await self.connection.send(method, url, token, etag=etag, body=body, on_reply=self._count)
 
         token = await self.credential.token(self.connection, self.owner)
-        response = await send(token)
-        if response.status_code == 401:
+        reply = await send(token)
+        if reply.status == 401:
             # Safe for a write too: a request that was not authenticated did nothing.
             rejected, token = token, await self.credential.token(self.connection, self.owner, token)
             if token != rejected:
-                response = await send(token)
-        if response.is_success or (known and response.status_code == 304):
-            return response, token
-        raise refusal(response, source=self.credential.source, needs=needs)
+                reply = await send(token)
+        if reply.is_success or (known and reply.status == 304):
+            return reply, token
+        raise refusal(reply, source=self.credential.source, needs=needs)
 
-    def _count(self, response: httpx2.Response) -> None:
+    def _count(self, reply: Reply) -> None:
         self.requests += 1
-        self.counted += response.status_code != 304
-        if response.status_code != 401:  # whose headers tell of the quota for anonymous callers
-            self.quota = quota_of(response) or self.quota
+        self.counted += reply.status != 304
+        if reply.status != 401:  # whose headers tell of the quota for anonymous callers
+            self.quota = reply.quota or self.quota

@@ -5,17 +5,15 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote
 
-import httpx2
-
 from runyard.core.reasons import Reason
 from runyard.github.connection import Connection
 from runyard.github.errors import GitHubError, refusal
-from runyard.github.headers import github_now
 from runyard.github.payloads import Identified, IssuedToken, decode
+from runyard.github.replies import Reply
 from runyard.github.token_fetch import TokenFetch
 
 RENEW_AFTER = 0.9  # of a token's life
-UNKNOWN_APP = "Integration not found"
+UNKNOWN_APP = b"Integration not found"
 
 
 class AppCredential:
@@ -37,50 +35,48 @@ class AppCredential:
 
     async def call(self, connection: Connection, method: str, path: str, body: object = None) -> bytes:
         """As the App itself, and not as one of its installations."""
-        response = await self._as_app(connection, method, path, body)
-        if not response.is_success:
-            raise refusal(response, source=self.source, needs="to exist, and to have a webhook")
-        return response.content
+        reply = await self._as_app(connection, method, path, body)
+        if not reply.is_success:
+            raise refusal(reply, source=self.source, needs="to exist, and to have a webhook")
+        return reply.body
 
     async def _issue(self, connection: Connection, owner: str) -> str:
         # Looked up each time, because reinstalling the App gives the installation a new id.
         installation = await self._installation(connection, owner)
-        response = await self._as_app(connection, "POST", f"/app/installations/{installation}/access_tokens")
-        if not response.is_success:
-            raise self._refusal(response, owner)
-        issued = decode(IssuedToken, response.content)
-        life_s = issued.expires_at.timestamp() - github_now(response)
+        reply = await self._as_app(connection, "POST", f"/app/installations/{installation}/access_tokens")
+        if not reply.is_success:
+            raise self._refusal(reply, owner)
+        issued = decode(IssuedToken, reply.body)
+        life_s = issued.expires_at.timestamp() - reply.sent_at
         self._tokens[owner] = (issued.token, time.time() + life_s * RENEW_AFTER)
         return issued.token
 
     async def _installation(self, connection: Connection, owner: str) -> int:
         for kind in ("orgs", "users"):
-            response = await self._as_app(connection, "GET", f"/{kind}/{quote(owner)}/installation")
-            if response.is_success:
-                return decode(Identified, response.content).id
-            if response.status_code != 404:
+            reply = await self._as_app(connection, "GET", f"/{kind}/{quote(owner)}/installation")
+            if reply.is_success:
+                return decode(Identified, reply.body).id
+            if reply.status != 404:
                 break
-            if UNKNOWN_APP in response.text:
+            if UNKNOWN_APP in reply.body:
                 raise GitHubError(
                     Reason.BAD_CREDENTIAL, f"there is no {self.source}; correct [github.app] id"
                 )
-        raise self._refusal(response, owner)
+        raise self._refusal(reply, owner)
 
-    async def _as_app(
-        self, connection: Connection, method: str, path: str, body: object = None
-    ) -> httpx2.Response:
+    async def _as_app(self, connection: Connection, method: str, path: str, body: object = None) -> Reply:
         # GitHub rejects a JWT from a clock that is a minute fast, and its rejection tells us the time.
         for _ in range(2):
             jwt = await asyncio.to_thread(self._sign, time.time() + self._clock_offset_s)
-            response = await connection.send(method, connection.base + path, jwt, body=body)
-            self._clock_offset_s = github_now(response) - time.time()
-            if response.status_code != 401:
+            reply = await connection.send(method, connection.base + path, jwt, body=body)
+            self._clock_offset_s = reply.sent_at - time.time()
+            if reply.status != 401:
                 break
-        return response
+        return reply
 
-    def _refusal(self, response: httpx2.Response, owner: str) -> GitHubError:
+    def _refusal(self, reply: Reply, owner: str) -> GitHubError:
         needs = f"{self.source} to be installed on {owner}"
-        error = refusal(response, source=f"the id or private key of {self.source}", needs=needs)
+        error = refusal(reply, source=f"the id or private key of {self.source}", needs=needs)
         if error.problem.reason is Reason.NOT_FOUND:
             # Not to be taken for an answer about the runner or run that the caller is after.
             return GitHubError(Reason.MISSING_PERMISSION, f"needs {needs}")
