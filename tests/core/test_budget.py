@@ -1,4 +1,4 @@
-from runyard.core.calls import ListJobs, ListRuns, Register
+from runyard.core.calls import ListJobs, ListRunners, ListRuns, Register
 from runyard.core.reasons import Reason
 from runyard.replay.api import Mishap
 from runyard.sandbox.model import JobSpec, Limits
@@ -69,3 +69,20 @@ def test_trouble_in_one_repo_does_not_hold_up_another():
     scene.push()
     scene.finish(scene.push("acme/lib"), within_s=45)
     assert sum(call.scope == APP for call in scene.calls(Register)) < 8
+
+
+def test_first_looks_at_many_repos_leave_quota_for_those_that_have_work():
+    names = [f"acme/r{number:03}" for number in range(300)]
+    scene = Scene(repos=names, webhooks=False, limits=Limits(primary_per_hour=1000))
+    job = scene.push(names[0])
+    scene.finish(job, within_s=120)
+    assert any(map(scene.fleet.is_blind_to, names))
+
+
+def test_a_discovered_repo_that_may_not_be_managed_costs_few_calls():
+    scene = Scene(policy={"repos": frozenset(), "owners": frozenset({"acme"})})
+    scene.api.mishap = lambda call: Mishap(Reason.NOT_FOUND) if isinstance(call, ListRunners) else None
+    scene.controller.crash()
+    scene.start()
+    scene.run_for(1800)
+    assert 0 < sum(call.scope == APP for call in scene.calls(ListRunners)) < 15

@@ -25,6 +25,7 @@ WATCH_BURST_S = 900.0  # polling may run this far ahead of an even pace
 class Priority(Enum):
     RUNNERS = auto()
     WATCH = auto()
+    SURVEY = auto()  # the first look at a repo, which costs a call however little it shows
     SPARE = auto()  # warm runners and history
 
 
@@ -122,7 +123,9 @@ class Budget:
             if self.remaining - planned - unpaid <= self.limit * _RESERVE[priority]:
                 return max(at, self.resets_at)
             if priority is not Priority.RUNNERS:
-                return max(at, min(self._paced_until, self.resets_at))
+                # Thousands of first looks leave half of the burst to the repos that are known to have work.
+                left_s = WATCH_BURST_S / 2 if priority is Priority.SURVEY else 0
+                return max(at, min(self._paced_until + left_s, self.resets_at))
         return at
 
     def sent(self, kind: type[Call], now: float) -> None:
@@ -147,7 +150,12 @@ class Budget:
             self._paced_until = max(self._paced_until, now - WATCH_BURST_S) + counted * share_s
 
 
-_RESERVE = {Priority.RUNNERS: 0.0, Priority.WATCH: WATCH_RESERVE, Priority.SPARE: SPARE_RESERVE}
+_RESERVE = {
+    Priority.RUNNERS: 0.0,
+    Priority.WATCH: WATCH_RESERVE,
+    Priority.SURVEY: WATCH_RESERVE,
+    Priority.SPARE: SPARE_RESERVE,
+}
 
 
 def back_off_s(failures: int, first_s: float, most_s: float) -> float:

@@ -26,6 +26,8 @@ OWN_RUN_S = 60.0
 DEPENDENTS_WITHIN_S = 20.0
 FOLLOW_UP_S = 4.0
 LINGER_S = 60.0  # a run with no live job is watched this long for the next ones to appear
+RUNNERS_AT_ONCE = 200
+RUNNERS_APART_S = 5.0
 ACTIVE_STATUSES = ("queued", "in_progress", "waiting")  # a run in any of them can have a queued job
 
 
@@ -42,6 +44,11 @@ def glance_every_s(fleet: Fleet, repo: Repo) -> int:
 
 def sweep_every_s(fleet: Fleet, repo: Repo) -> int:
     return max(HOOKED_SWEEP_S if repo.hooked else 30, 5 * glance_every_s(fleet, repo))
+
+
+def first_runners_in_s(repo: Repo) -> float:
+    """That listing finds only leftovers and other people's runners, so in a large fleet it can wait."""
+    return max(0, repo.place - RUNNERS_AT_ONCE) * RUNNERS_APART_S
 
 
 def next_turn(repo: Repo, every_s: int, now: float) -> float:

@@ -12,6 +12,7 @@ from runyard.core.calls import (
     Register,
     Rerun,
 )
+from runyard.core.fleet import Fleet
 from runyard.core.planner.draft import MOST_READS_OUT, Draft
 from runyard.core.timers import Alarm
 
@@ -26,19 +27,19 @@ _PRIORITIES: dict[type, Priority] = {
 def send_reads(draft: Draft) -> None:
     fleet = draft.fleet
     room = MOST_READS_OUT - len(fleet.reads_out)
-    spent: set[tuple[type, Budget]] = set()
+    spent: set[tuple[type, Budget, Priority]] = set()
     owed: int | None = None
     for read in fleet.reads_due:
         if room <= 0:
             return
-        if spent and (type(read), fleet.budget(read.scope)) in spent:
+        priority = _priority(fleet, read)
+        if spent and (type(read), fleet.budget(read.scope), priority) in spent:
             continue
         # One that is due again while it is out waits for its turn: the answer on its way may be too old.
         if read in fleet.reads_out:
             continue
         if fleet.stopping_at is not None and not isinstance(read, ListRunners):
             continue
-        priority = _PRIORITIES.get(type(read), Priority.WATCH)
         if owed is None:
             owed = _registrations_owed(draft)
         if owed and _would_delay_a_job(draft, read, owed):
@@ -48,10 +49,16 @@ def send_reads(draft: Draft) -> None:
         if opens_at > draft.now:
             draft.wake((Alarm.POLL, ""), opens_at)
             if (read.scope, type(read)) not in fleet.troubles:
-                spent.add((type(read), fleet.budget(read.scope)))
+                spent.add((type(read), fleet.budget(read.scope), priority))
         else:
             draft.call(read)
             room -= 1
+
+
+def _priority(fleet: Fleet, read: Read) -> Priority:
+    repo = fleet.repos.get(read.scope)
+    unseen = repo is not None and repo.newest_run_id is None and not repo.watches
+    return _PRIORITIES.get(type(read), Priority.SURVEY if unseen else Priority.WATCH)
 
 
 def _registrations_owed(draft: Draft) -> int:

@@ -13,7 +13,7 @@ from runyard.core.calls import (
 )
 from runyard.core.facts import CallFailed, QuotaSpent
 from runyard.core.fleet import Fleet
-from runyard.core.jobs import owner_of
+from runyard.core.jobs import is_repo, owner_of
 from runyard.core.reasons import Reason
 from runyard.core.timers import Alarm
 
@@ -26,6 +26,8 @@ _SHARED_BACK_OFF_S = {
     Reason.GITHUB_UNREACHABLE: (1.0, 30.0),
 }
 _SCOPE_BACK_OFF_S = (1.0, 60.0)
+# `owner/*` finds repos that the credential may not manage, and each refusal costs quota.
+_DENIED_BACK_OFF_S = (1.0, 900.0)
 _NOT_GITHUBS_FAULT = (Reason.RUNNER_BUSY, Reason.STORE_UNWRITABLE)
 # Calls that are tried again when they fail.
 _DOING: dict[type[Call], str] = {
@@ -91,9 +93,19 @@ def failed(fleet: Fleet, fact: CallFailed) -> None:
             budget.strain.refused(fleet.now)
     elif type(call) in _DOING and reason not in _NOT_GITHUBS_FAULT and not run_is_gone(fact):
         key = (call.scope, type(call))
-        fleet.troubles[key] = _worsen(fleet, fleet.troubles.get(key), fact, *_SCOPE_BACK_OFF_S)
+        waits_s = _DENIED_BACK_OFF_S if _is_denied_in_passing(fleet, fact) else _SCOPE_BACK_OFF_S
+        fleet.troubles[key] = _worsen(fleet, fleet.troubles.get(key), fact, *waits_s)
         fleet.notice(_scope_subject(*key), fact.problem)
         fleet.timers.set((Alarm.TROUBLE, call.scope), fleet.troubles[key].retry_at + STALE_TROUBLE_S)
+
+
+def _is_denied_in_passing(fleet: Fleet, fact: CallFailed) -> bool:
+    """Refused the runners of a repo that was only discovered."""
+    scope = fact.call.scope
+    denied = fact.problem.reason in (Reason.MISSING_PERMISSION, Reason.NOT_FOUND)
+    return (
+        denied and isinstance(fact.call, ListRunners) and is_repo(scope) and scope not in fleet.policy.repos
+    )
 
 
 def run_is_gone(fact: CallFailed) -> bool:

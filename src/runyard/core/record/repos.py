@@ -31,7 +31,9 @@ def add_repo(fleet: Fleet, name: str) -> Repo:
     if len(fleet.hot) < cadence.HOT_REPOS:
         fleet.hot[name] = repo
     fleet.timers.set((Alarm.GLANCE, name), fleet.now)
-    fleet.timers.set((Alarm.RUNNERS, fleet.policy.scope_of(name)), fleet.now)
+    scope = fleet.policy.scope_of(name)
+    wait_s = cadence.first_runners_in_s(repo) if scope == name else 0
+    fleet.timers.advance((Alarm.RUNNERS, scope), fleet.now + wait_s)
     return repo
 
 
