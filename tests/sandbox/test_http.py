@@ -1,6 +1,8 @@
 import base64
 import hashlib
+import io
 import json
+import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -207,6 +209,15 @@ def test_the_control_api_refuses_bad_input(github, operation, arguments, status)
     assert (caught.value.status, github.jobs()) == (status, [])
 
 
-def test_it_runs_as_a_program():
+def test_as_a_program_it_offers_the_stand_in_runner_and_installs_standing_ones(tmp_path):
     with running_sandbox("acme/app", own_process=True) as github:
         assert github.rest.get("/repos/ACME/App").json()["full_name"] == "acme/app"
+        [url, *_] = (each["download_url"] for each in github.rest.get(f"{RUNNERS}/downloads").json())
+        with tarfile.open(fileobj=io.BytesIO(github.rest.get(url).content)) as tarball:
+            assert "./bin/Runner.Listener" in tarball.getnames()
+
+        runner_id = github.install_standing_runner("acme/app", "old", tmp_path / "old")
+        assert json.loads((tmp_path / "old/.runner").read_bytes())["agentId"] == runner_id
+        with pytest.raises(Refused):
+            github.install_standing_runner("acme/app", "again", tmp_path / "old")
+        assert [runner.name for runner in github.runners()] == ["old"]

@@ -173,7 +173,7 @@ def test_an_app_for_the_lambda_survives_a_wrong_visitor_a_hiccup_and_an_interrup
     assert github.calls("conversions") == []
     github.inject("conversions", status=502)
     assert get(back).status_code == 502
-    assert get(back).headers["location"].endswith("/installations/new")
+    install_page = get(back).headers["location"]
     until(lambda: github.calls("/installation"), "a look for the installation")
     with pytest.raises(httpx2.ConnectError):
         get(page)
@@ -181,7 +181,7 @@ def test_an_app_for_the_lambda_survives_a_wrong_visitor_a_hiccup_and_an_interrup
     run.end(130)
 
     [app] = github.apps()
-    github.install_app(app.id, "acme")
+    get(install_page).raise_for_status()
     run = init(*flags, token="")
     result = json.loads(run.end())
     key = config.with_name(f"app-{app.id}.pem")

@@ -12,8 +12,9 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from runyard.sandbox import standin
 from runyard.sandbox.control_work import WorkControls
-from runyard.sandbox.face.access import ALL_PERMISSIONS, USER, App, Installation, Permissions
+from runyard.sandbox.face.access import ALL_PERMISSIONS, USER, App, Permissions
 from runyard.sandbox.face.runner_files import standing_files
 from runyard.sandbox.face.site import Download, Fault, LoggedCall, Site
 from runyard.sandbox.face.webhooks import Delivery, Hook
@@ -23,6 +24,7 @@ from runyard.sandbox.views import AppView, Counters, HookView, JobView, RunnerVi
 
 __all__ = ["OPERATIONS", "Sandbox"]
 
+DEFAULT_LABELS = ("self-hosted", "Linux", "X64")
 LOG_TIMES = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
 
 
@@ -70,7 +72,8 @@ class Sandbox(WorkControls):
     ) -> AppView:
         ids, webhooks = self._site.access.app_ids, self._site.webhooks
         app = App(next(ids), ALL_PERMISSIONS if permissions is None else permissions, token_life_s, repos)
-        app.installations = {name.lower(): Installation(next(ids), app, name) for name in accounts}
+        for account in accounts:
+            self._site.access.install(app, account)
         self._site.access.apps.append(app)
         if webhook_url:
             webhooks.add(Hook(next(webhooks.ids), app, webhook_url, "", app.events))
@@ -83,7 +86,7 @@ class Sandbox(WorkControls):
         app = known({app.id: app for app in access.apps}, app_id, "App")
         if not app.public and account.lower() != app.owner.lower():
             raise Refused(422, f"A private App can be installed only on its owner, {app.owner}.")
-        app.installations.setdefault(account.lower(), Installation(next(access.app_ids), app, account))
+        access.install(app, account)
         app.repos = repos
 
     @operation
@@ -94,10 +97,26 @@ class Sandbox(WorkControls):
 
     @operation
     def add_standing_runner(
-        self, scope: str, name: str, labels: Sequence[str] = ("self-hosted", "Linux", "X64")
+        self, scope: str, name: str, labels: Sequence[str] = DEFAULT_LABELS
     ) -> StandingRunner:
         runner = self._github.register(self._scope(scope), name, tuple(labels), time.time(), ephemeral=False)
         return StandingRunner(runner.id, standing_files(self._site, self._site.open_line(runner)))
+
+    @operation
+    def install_standing_runner(
+        self, scope: str, name: str, folder: Path, labels: Sequence[str] = DEFAULT_LABELS
+    ) -> int:
+        """The stand-in runner in a new folder, as `config.sh` would leave it. Returns its id."""
+        self._scope(scope)
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            raise Refused(422, f"Cannot make {folder}: {error.strerror}. Give a new folder.") from error
+        runner = self.add_standing_runner(scope, name, labels)
+        standin.install(folder)
+        for filename, text in runner.files.items():
+            (folder / filename).write_text(text, encoding="utf-8")
+        return runner.id
 
     @operation
     def play_runner(self, runner_id: int) -> JobView | None:

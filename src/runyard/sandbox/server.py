@@ -10,7 +10,6 @@ from functools import cache
 from random import Random
 from typing import Any
 
-import uvicorn
 from pydantic import ConfigDict, ValidationError, validate_call
 from pydantic_core import to_json
 from starlette.applications import Starlette
@@ -34,6 +33,7 @@ from runyard.sandbox.face.routing import Handler, invalid, refusal, route
 from runyard.sandbox.face.runner_files import BROKER
 from runyard.sandbox.face.site import Site
 from runyard.sandbox.model import GitHub, Refused
+from runyard.wire.serving import serving
 
 LOOPBACK = "127.0.0.1"
 KEEP_ALIVE_S = 120  # longer than any client's, so that none sends on a connection that we are closing
@@ -54,36 +54,15 @@ async def serve(port: int = 0, *, seed: int = 0) -> AsyncIterator[Sandbox]:
     with _listen(port) as listener:
         site = Site(GitHub(Random(seed)), f"http://{LOOPBACK}:{listener.getsockname()[1]}")
         sandbox = Sandbox(site)
-        config = uvicorn.Config(
-            _application(site, sandbox),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            date_header=False,
-            timeout_keep_alive=KEEP_ALIVE_S,
-            timeout_graceful_shutdown=2,
-        )
-        server = _GuestServer(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        delivering = asyncio.create_task(site.webhooks.deliver())
-        try:
-            yield sandbox
-        finally:
-            site.close()
-            server.should_exit = True
-            delivering.cancel()
-            await serving
-            with suppress(asyncio.CancelledError):
-                await delivering
-
-
-class _GuestServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to the program that we run in."""
-        yield
+        async with serving(_application(site, sandbox), listener, timeout_keep_alive=KEEP_ALIVE_S):
+            delivering = asyncio.create_task(site.webhooks.deliver())
+            try:
+                yield sandbox
+            finally:
+                site.close()
+                delivering.cancel()
+                with suppress(asyncio.CancelledError):
+                    await delivering
 
 
 @contextmanager

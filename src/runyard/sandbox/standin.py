@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -25,3 +26,9 @@ def install(folder: Path, *, version: str = standin_runner.VERSION, python: str 
         json.dumps({"libraries": {f"Runner.Listener/{version}": {}}})
     )
     return folder
+
+
+def pack(folder: Path) -> Path:
+    """As a release's tarball, in this scratch folder."""
+    unpacked = install(folder / "runner")
+    return Path(shutil.make_archive(str(unpacked), "gztar", unpacked))

@@ -1,5 +1,6 @@
 """What is to be served, from flags or from answers, and its place in the config."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 from runyard.app.setup.wishes import BadWish, Dialogue, Home, Wishes
 from runyard.config import values
 from runyard.config.editing import Draft
+from runyard.core.jobs import owner_of
 from runyard.core.policy import Policy
 
 MOST_LISTED = 30
@@ -83,6 +85,10 @@ def ask_repos(dialogue: Dialogue, url: str, is_public: Mapping[str, bool], may_s
         "Which repositories should it serve?",
         *(f"  {number:>2}  {repo}{'  (public)' * is_public[repo]}" for number, repo in menu.items()),
     )
+    if len(is_public) > len(menu):
+        dialogue.tell("      and more, which you can name")
+    for owner, _ in Counter(owner_of(repo) for repo in is_public if not is_public[repo]).most_common(1):
+        dialogue.tell(f"{owner}/* serves all of that owner's private repositories, and new ones too.")
     question = f"Numbers, or any OWNER/NAME or OWNER/*{' [add none]' * may_skip}:"
     while True:
         words = dialogue.ask(question).replace(",", " ").split()

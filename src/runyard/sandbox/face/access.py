@@ -111,6 +111,9 @@ class Access:
         self.tokens[token.value] = token
         return token
 
+    def install(self, app: App, account: str) -> None:
+        app.installations.setdefault(account.lower(), Installation(next(self.app_ids), app, account))
+
     def token_of(self, authorization: str, now: float) -> Token:
         if not authorization:
             raise Refused(401, "Requires authentication")

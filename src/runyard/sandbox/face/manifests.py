@@ -1,4 +1,4 @@
-"""Making an App from a manifest. The person at the browser agrees at once."""
+"""Making an App from a manifest, and installing it. The person at the browser agrees at once."""
 
 import re
 import secrets
@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlencode
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 
 from runyard.sandbox.face import keys
 from runyard.sandbox.face.access import USER, App, Permissions
@@ -65,6 +65,16 @@ async def convert(site: Site, request: Request) -> Response:
     return JSONResponse(site.bodies.app(app) | issued, 201)
 
 
+async def install(site: Site, request: Request) -> Response:
+    """On all the repositories of its owner or, if it is public, of every account."""
+    access, slug = site.access, request.path_params["slug"]
+    app = found(next((app for app in access.apps if app.slug == slug), None))
+    accounts = {app.owner, *(repo.owner for repo in site.github.repos.values() if app.public)}
+    for account in sorted(accounts):
+        access.install(app, account)
+    return PlainTextResponse(f"The sandbox has installed {slug}. Go back to your terminal.")
+
+
 async def own_app(site: Site, request: Request) -> Response:
     return JSONResponse(site.bodies.app(calling_app(site, request)))
 
@@ -72,5 +82,6 @@ async def own_app(site: Site, request: Request) -> Response:
 PAGES: dict[str, Handler] = {
     "POST /settings/apps/new": create,
     "POST /organizations/{org}/settings/apps/new": create,
+    "GET /apps/{slug}/installations/new": install,
 }
 HANDLERS: dict[str, Handler] = {"POST /app-manifests/{code}/conversions": convert, "GET /app": own_app}

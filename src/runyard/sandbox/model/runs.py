@@ -15,7 +15,6 @@ FILTERED_CAP = 1000
 ANY_TIME = (-inf, inf)
 RERUN_WITHIN_S = 30 * DAY_S
 MOST_RERUNS = 50
-COMMIT_EVENTS = ("push", "pull_request", "pull_request_target")
 
 # Looking a member up on its enum is slow enough to show in a replay.
 QUEUED, WAITING, PENDING, IN_PROGRESS, COMPLETED = Status
@@ -206,9 +205,8 @@ class Runs:
 
 
 def follows(newer: Run, run: Run) -> bool:
-    """A dispatch or a schedule follows nothing: each has inputs of its own."""
     same = (newer.workflow, newer.event, newer.head) == (run.workflow, run.event, run.head)
-    return same and newer.id > run.id and run.event in COMMIT_EVENTS
+    return same and newer.id > run.id
 
 
 def passed_keys(run: Run) -> set[str]:
