@@ -55,7 +55,7 @@ def test_a_script_fits_in_user_data_and_holds_no_token_and_nothing_for_cloudform
 
 
 @needs_scratch_root
-def test_a_baked_image_does_again_only_what_has_changed_since(account, launch, aws, tmp_path):
+def test_a_baked_image_does_again_only_what_has_changed_since(account, launch, tmp_path):
     boot = bare_boot(account, "it's $(odd)", SETUP)
     tarball = runner_tarball(standin.install(tmp_path / "stand-in"), tmp_path)
     shutil.move(tarball, tarball := tmp_path / "shared" / tarball.name)
@@ -65,7 +65,9 @@ def test_a_baked_image_does_again_only_what_has_changed_since(account, launch, a
     baker = launch(bake_script(replace(boot, runner=package))).await_console(scripts.BAKE_SUCCEEDED)
     assert fetches(baker) == ["dnf", "aws", "pip", "aws"]
     assert not baker.processes("runyard.app.instance.agent")
-    until(lambda: not aws.living(), "the bake to power off")
+    assert baker.calls[-2:] == ["shutdown --poweroff +60", "sync "]
+    until(lambda: not baker.processes("1200"), "its deadline to be called off")
+    baker.cut_power()
     assert scripts.BAKE_FAILED not in baker.console
     assert "runner" in (baker.root / "etc/group").read_text().partition("docker:")[2].splitlines()[0]
     assert (baker.root / "etc/sudoers.d/runyard").read_text() == "runner ALL=(ALL) NOPASSWD:ALL\n"

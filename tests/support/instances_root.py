@@ -46,6 +46,8 @@ _STAND_INS = {
         esac
     """,
     "poweroff": "kill 1",  # the first process of this root's own PID namespace
+    "shutdown": ":",  # only ever asked to power off an hour later
+    "sync": ":",
     "init": """
         trap exit TERM
         /var/lib/user-data &

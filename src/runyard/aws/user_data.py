@@ -17,6 +17,7 @@ STATE_DIR = Path("/var/lib/runyard")
 BOOT_FAILED = "runyard: boot failed"
 BAKE_SUCCEEDED = "runyard: bake succeeded"
 BAKE_FAILED = "runyard: bake failed"
+LINGER_MINUTES = 60  # of a builder, after its bake has succeeded
 
 # Longer than a controller takes to notice a missed deadline, so that as a rule it ends the instance first.
 _PAST_DEADLINE_S = 300
@@ -47,12 +48,13 @@ def user_data(boot: Boot) -> str:
 
 
 def bake_script(boot: Boot) -> str:
-    """Ends by printing a line that starts with `BAKE_SUCCEEDED` or `BAKE_FAILED`, and powering off."""
+    """Ends by printing a line that starts with `BAKE_SUCCEEDED` or `BAKE_FAILED`. Later it powers off."""
     return _script(
         boot,
         "bake.sh",
         FAILED=BAKE_FAILED,
         SUCCEEDED=BAKE_SUCCEEDED,
+        LINGER_MINUTES=str(LINGER_MINUTES),
         RUNNER_URL=boot.runner.url if boot.runner else "",
         RUNNER_SHA256=boot.runner.sha256.lower() if boot.runner else "",
     )

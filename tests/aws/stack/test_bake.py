@@ -1,7 +1,4 @@
-import subprocess
-
 from runyard.aws.names import FLEET_TAG, STACK_TAG
-from runyard.aws.stack.builder import AT_REST
 from runyard.aws.user_data import BAKE_FAILED, BAKE_SUCCEEDED
 from runyard.config.load import load_settings
 from tests.aws.stack.rig import refusal
@@ -43,7 +40,7 @@ def test_each_bake_starts_from_the_base_and_leaves_only_an_image(rig, aws):
     assert rig.run("bake").code == 130
     assert (len(aws.instances()), aws.living(), image_of(rig), ours()) == (2, [], None, set())
 
-    console("installing", BAKE_SUCCEEDED, f"{BAKE_SUCCEEDED}\n{AT_REST}")
+    console("installing", BAKE_SUCCEEDED)
     first = rig.run("bake").json["images"]["build"]
     assert image_of(rig) == first
     assert rig.run("deploy", "--yes").code == 0
@@ -58,11 +55,6 @@ def test_each_bake_starts_from_the_base_and_leaves_only_an_image(rig, aws):
     assert not tags & {STACK_TAG, FLEET_TAG}
     assert "2.330.0" in launch["UserData"]
     assert sum(key in launch["UserData"] for key in rig.objects()) == 2
-    # The script's last word must be the one that the builder has redefined. Here it can reach no program.
-    lines = launch["UserData"].strip().splitlines()
-    ending = "\n".join(("PATH=/nowhere", 'shutdown() { echo "$@"; }; sync() { :; }', lines[1], lines[-1]))
-    assert (lines[1].startswith("poweroff()"), lines[-1]) == (True, "poweroff")
-    assert subprocess.check_output(["bash", "-c", ending], text=True) == f"--poweroff +60\n{AT_REST}\n"
 
     assert rig.run("deploy", "--yes").code == 0
     assert ours() == {second}

@@ -14,7 +14,7 @@ install_runner() {
 begin finish
 "$PREFIX/venv/bin/python" -I -c 'import runyard.app.instance.agent'  # so that no boot need compile it
 rm -rf "$scratch"
-trap - EXIT  # the shutdown may end this script, and that is no failure
+# Powering off terminates a builder, so none is left behind. The delay is for the image to be taken.
+shutdown --poweroff "+$LINGER_MINUTES"
+sync
 echo "$SUCCEEDED"
-sleep 5  # for the line to reach the console
-poweroff

@@ -32,6 +32,7 @@ Description=Power off an idle instance that has no controller
 Type=oneshot
 ExecStart=$PREFIX/venv/bin/python -I -m runyard.app.instance.watchdog poweroff
 TimeoutStartSec=300
+StandardOutput=journal+console
 UNIT
 
 cat >/etc/systemd/system/runyard-watch.timer <<UNIT

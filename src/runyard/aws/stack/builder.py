@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 
@@ -13,29 +13,22 @@ from runyard.aws.stack.images import Image, delete_image, find_image
 from runyard.aws.stack.instances import end_instance, live_instances
 from runyard.aws.stack.tags import BAKE_TAG, BASE_TAG, as_tags
 from runyard.aws.stack.template import instance_terms
-from runyard.aws.user_data import BAKE_FAILED, BAKE_SUCCEEDED, Boot, bake_script
+from runyard.aws.user_data import BAKE_FAILED, BAKE_SUCCEEDED, LINGER_MINUTES, Boot, bake_script
 from runyard.config.settings import PoolSettings
 
 POLL_S = 5
 BAKE_S = 3600
-IMAGE_MINUTES = 60
 NEW_ID_S = 180  # for which EC2 may deny knowing an id that it gave out
 LOG_LINES = 60
-AT_REST = "runyard: the builder is at rest"
-# A builder terminates when it powers off, so none is left behind if we die. This puts that off for long
-# enough to take the image.
-_LINGERING = f"""#!/bin/bash
-poweroff() {{ shutdown --poweroff +{IMAGE_MINUTES}; sync; echo '{AT_REST}'; }}
-"""
 _ELSEWHERE = ("Unsupported", "InsufficientInstanceCapacity", "InsufficientFreeAddressesInSubnet")
 
 
 @contextmanager
 def builder(
-    account: Account, pool: PoolSettings, base: Image, subnets: tuple[str, ...], boot: Boot
+    account: Account, pool: PoolSettings, base: Image, subnets: Sequence[str], boot: Boot
 ) -> Iterator[str]:
     """Yields its id."""
-    instance_id = _launch(account, pool, base, subnets, _LINGERING + bake_script(boot))
+    instance_id = _launch(account, pool, base, subnets, bake_script(boot))
     try:
         yield instance_id
     finally:
@@ -49,11 +42,11 @@ def await_bake(account: Account, instance_id: str) -> None:
     log, seen, problem = "", False, "did not finish in time"
     for _ in _polls(BAKE_S + 600):
         alive = any(each.id == instance_id for each in live_instances(account, BAKE_TAG))
-        log = (_console(account, instance_id) if alive else "") or log
+        log = _console(account, instance_id) or log
         if BAKE_FAILED in log or (seen and not alive):
-            problem = "failed" if alive else "ended early"
+            problem = "failed" if BAKE_FAILED in log else "ended early"
             break
-        if BAKE_SUCCEEDED in log and AT_REST in log:
+        if BAKE_SUCCEEDED in log:
             return
         seen |= alive
     shown = (f"  {line}" for line in log.splitlines()[-LOG_LINES:] or ["(empty)"])
@@ -71,7 +64,7 @@ def make_image(account: Account, pool: PoolSettings, instance_id: str, base_id: 
     )["ImageId"]
     image = None
     try:
-        for _ in _polls(IMAGE_MINUTES * 60):
+        for _ in _polls(LINGER_MINUTES * 60):
             if (image := find_image(account, image_id)) and image.state != "pending":
                 break
     finally:
@@ -82,7 +75,7 @@ def make_image(account: Account, pool: PoolSettings, instance_id: str, base_id: 
     return image_id
 
 
-def _launch(account: Account, pool: PoolSettings, base: Image, subnets: tuple[str, ...], script: str) -> str:
+def _launch(account: Account, pool: PoolSettings, base: Image, subnets: Sequence[str], script: str) -> str:
     """Not from the launch template, whose user-data and image are those of the fleet."""
     ec2, names = account.client("ec2"), account.names
     template = ec2.describe_launch_template_versions(
