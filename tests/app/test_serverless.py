@@ -243,11 +243,11 @@ def test_an_instance_and_its_outcomes_outlast_a_redeploy_and_a_stint_out_of_time
     assert 0 < len(published.read_snapshot(stack.table).state.hosts) < len(hosts)
 
 
-def test_the_lambdas_import_no_server_and_no_store():
+def test_the_lambdas_and_status_import_no_server_and_no_store():
     script = """
 import sys, runyard.app.serverless.handlers
-assert not {"httpx2", "structlog", "runyard.core.step"} & sys.modules.keys()
-import runyard.app.serverless.duty
+assert not {"httpx2", "pydantic", "structlog", "runyard.core.step"} & sys.modules.keys()
+import runyard.app.serverless.duty, runyard.cli.stack
 assert not {"fastapi", "sqlalchemy", "alembic", "uvloop", "psutil", "apprise"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

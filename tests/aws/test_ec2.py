@@ -113,6 +113,8 @@ async def test_only_a_launch_that_ec2_has_decided_is_answered_as_decided(account
     answer_once(account, "DescribeSpotPriceHistory", 403, refusal("UnauthorizedOperation"))
     fact = await ec2.perform(START)
     assert ([each.hourly_usd for each in fact.instances], fact.problem) == ([None, None], None)
+    answer_once(account, "CreateFleet", 200, launched)
+    assert (await ec2.perform(START)).instances[0].hourly_usd is None  # it has not asked again so soon
 
     assert (await ec2.perform(replace(START, pool="new"))).problem.reason is Reason.CLOUD_REFUSED
     assert isinstance(await ec2.perform(EndInstance("big", "i-0000000a", Reason.OPERATOR, True)), CloudFailed)

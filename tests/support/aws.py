@@ -46,6 +46,18 @@ def stock_image():
     return next(iter(_backend("ec2").amis))
 
 
+def make_table(account):
+    account.client("dynamodb").create_table(
+        TableName=account.names.table,
+        BillingMode="PAY_PER_REQUEST",
+        KeySchema=[
+            {"AttributeName": PARTITION, "KeyType": "HASH"},
+            {"AttributeName": ITEM, "KeyType": "RANGE"},
+        ],
+        AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in (PARTITION, ITEM)],
+    )
+
+
 @dataclass
 class Call:
     instance_id: str | None  # of the caller
@@ -106,17 +118,7 @@ class Aws:
         """The parts that a controller needs, made directly. Returns the `Account`."""
         account = Account(stack, REGION)
         names, ec2 = account.names, account.client("ec2")
-        account.client("dynamodb").create_table(
-            TableName=names.table,
-            BillingMode="PAY_PER_REQUEST",
-            KeySchema=[
-                {"AttributeName": PARTITION, "KeyType": "HASH"},
-                {"AttributeName": ITEM, "KeyType": "RANGE"},
-            ],
-            AttributeDefinitions=[
-                {"AttributeName": name, "AttributeType": "S"} for name in (PARTITION, ITEM)
-            ],
-        )
+        make_table(account)
         for queue in (names.reports_queue, names.events_queue):
             account.client("sqs").create_queue(QueueName=queue)
         account.client("s3").create_bucket(Bucket=account.bucket)
@@ -125,10 +127,10 @@ class Aws:
             ec2.create_launch_template(
                 LaunchTemplateName=names.launch_template(pool), LaunchTemplateData={"ImageId": image}
             )
-        subnets = tuple(each["SubnetId"] for each in ec2.describe_subnets()["Subnets"][:2])
-        save_deployment(
-            account, Deployment(serverless, "0", ROLE_ID, dict.fromkeys(pools, subnets), "", config)
-        )
+        ids = [each["SubnetId"] for each in ec2.describe_subnets()["Subnets"][:2]]
+        subnets = {pool: [*ids] for pool in pools}
+        offers = [["self-hosted", "linux", "x64", pool] for pool in pools]
+        save_deployment(account, Deployment(serverless, "0", ROLE_ID, subnets, "", config, offers=offers))
         return account
 
     def _front(self, environ, start_response):

@@ -9,24 +9,15 @@ import boto3
 
 from runyard.aws.account import Account
 from runyard.aws.letters import ORDERS, ORDERS_ITEM, REPORT, Report
-from runyard.aws.names import ITEM, PARTITION
 from runyard.aws.table import Table
 from runyard.core.hosts import HostReport
-from tests.support.aws import REGION, ROLE_ID, keys_of
+from tests.support.aws import REGION, ROLE_ID, keys_of, make_table
 from tests.support.waiting import until
 
 
 def table_only():
     account = Account("runyard", REGION)
-    account.client("dynamodb").create_table(
-        TableName=account.names.table,
-        BillingMode="PAY_PER_REQUEST",
-        KeySchema=[
-            {"AttributeName": PARTITION, "KeyType": "HASH"},
-            {"AttributeName": ITEM, "KeyType": "RANGE"},
-        ],
-        AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in (PARTITION, ITEM)],
-    )
+    make_table(account)
     return account
 
 

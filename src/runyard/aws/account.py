@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from runyard.aws.names import Names
+from runyard.config.extras import how_to_get
 
 try:
     import boto3
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 except ModuleNotFoundError:
-    raise SystemExit("Pools need boto3. Install runyard with its `aws` extra.") from None
+    raise SystemExit(f"Pools need boto3. {how_to_get('aws')}.") from None
 
 Client = Any  # boto3 makes its clients at run time
 AWS_ERRORS: tuple[type[Exception], ...] = (BotoCoreError, ClientError)

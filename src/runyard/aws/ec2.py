@@ -10,6 +10,7 @@ from runyard.aws.boot_logs import save_boot_log
 from runyard.aws.deployment import Deployment
 from runyard.aws.names import FLEET_TAG, POOL_TAG, STACK_TAG
 from runyard.aws.prices import SpotPrices
+from runyard.aws.stack.tags import as_tags, tags_of
 from runyard.aws.threads import aside
 from runyard.config.settings import PoolSettings
 from runyard.core.cloud import (
@@ -148,8 +149,7 @@ class Ec2:
                 "DefaultTargetCapacityType": "spot" if call.spot else "on-demand",
             },
             "TagSpecifications": [
-                {"ResourceType": kind, "Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
-                for kind in ("fleet", "instance", "volume")
+                {"ResourceType": kind, "Tags": as_tags(tags)} for kind in ("fleet", "instance", "volume")
             ],
         }
 
@@ -187,7 +187,7 @@ class Ec2:
         instance_type, zone = found["InstanceType"], found["Placement"]["AvailabilityZone"]
         return Rented(
             found["InstanceId"],
-            next((tag["Value"] for tag in found["Tags"] if tag["Key"] == POOL_TAG), "untagged"),
+            tags_of(found).get(POOL_TAG, "untagged"),
             found["LaunchTime"].timestamp(),
             spot,
             instance_type,

@@ -37,6 +37,11 @@ class Names:
     def controller_function(self) -> str:
         return f"{self.stack}-controller"
 
+    @property
+    def alarm(self) -> str:
+        """Of the CloudWatch alarm on a Lambda controller, and of the SNS topic that it writes to."""
+        return f"{self.stack}-controller-down"
+
     def bucket(self, account: str, region: str) -> str:
         return f"{self.stack}-{account}-{region}"
 

@@ -138,6 +138,11 @@ def _deployed_lines(deployed: Document) -> Iterator[str]:
         yield f"`runyard up` drives the pools. Attach this policy to its AWS credentials: {policy}"
     else:
         yield "The Lambda drives the pools. See `runyard status`, and deploy again after a config change."
+        yield "To get an email if the Lambda stops working, run this once:"
+        yield (
+            f"  aws sns subscribe --region {deployed['region']} --topic-arn {deployed['alarm_topic']} "
+            "--protocol email --notification-endpoint YOUR_ADDRESS"
+        )
 
 
 def _baked_lines(baked: Document) -> Iterator[str]:

@@ -1,11 +1,14 @@
-"""The API of a fleet whose controller is a Lambda, served in this process for one request."""
+"""The API of a fleet whose controller is a Lambda, answered in this process for one request."""
 
 import asyncio
+import time
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runyard.app.serverless.access import open_stack
+from pydantic_core import to_jsonable_python
+
+from runyard.app.serverless.view import StackView, lambda_account
 from runyard.aws.account import AwsError
 from runyard.cli.client import NotRunning
 from runyard.cli.terminal import Failure
@@ -16,11 +19,15 @@ T = TypeVar("T")
 
 
 def ask_stack(config: Path | None, method: str, path: str, body: object) -> tuple[int, Any]:
-    return _run(_ask(load_settings(config), method, path, body))
+    settings = load_settings(config)
+    if read := _PLAIN_READS.get((method, path)):
+        return 200, to_jsonable_python(_run(read(settings)))
+    return _run(_ask(settings, method, path, body))
 
 
 def copy_history(settings: Settings) -> None:
     """Into the store in state_dir, where `history` and `replay` read it."""
+    from runyard.app.serverless.access import open_stack
 
     async def copy() -> None:
         async with open_stack(settings) as access:
@@ -29,9 +36,23 @@ def copy_history(settings: Settings) -> None:
     _run(copy())
 
 
+async def _state(settings: Settings) -> object:
+    return await StackView(settings, lambda_account(settings)).look()
+
+
+async def _why_each_waits(settings: Settings) -> object:
+    jobs, total = await StackView(settings, lambda_account(settings)).live_jobs("")
+    return {"now": time.time(), "jobs": jobs, "total": total, "story": []}
+
+
+# These need no history. Loading the web server and the store would take most of their time.
+_PLAIN_READS = {("GET", "/api/state"): _state, ("GET", "/api/why?job="): _why_each_waits}
+
+
 async def _ask(settings: Settings, method: str, path: str, body: object) -> tuple[int, Any]:
     import httpx2
 
+    from runyard.app.serverless.access import open_stack
     from runyard.web.api import build_app
 
     async with open_stack(settings) as access:

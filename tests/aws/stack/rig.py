@@ -1,6 +1,5 @@
 """`runyard aws ...` in this process, on moto made to do what CloudFormation does."""
 
-import hmac
 import io
 import json
 import sys
@@ -19,6 +18,7 @@ from runyard.app.deploy import archive
 from runyard.aws.account import Account
 from runyard.aws.stack import builder, formation
 from runyard.cli import main
+from tests.support import controller_aws
 from tests.support.aws import REGION
 
 URL = "https://hook.lambda-url.invalid/"
@@ -60,13 +60,8 @@ def refusal(code, message=""):
 
 
 def delivery(secret):
-    """As a function URL passes it on."""
-    body = json.dumps({"action": "queued", "workflow_job": {"labels": ["self-hosted"]}})
-    signature = hmac.digest(secret.encode(), body.encode(), "sha256").hex()
-    return {
-        "headers": {"x-github-event": "workflow_job", "x-hub-signature-256": f"sha256={signature}"},
-        "body": body,
-    }
+    queued = {"action": "queued", "workflow_job": {"labels": ["self-hosted"]}}
+    return controller_aws.delivery("workflow_job", queued, secret)
 
 
 class Tap:

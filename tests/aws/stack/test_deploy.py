@@ -7,6 +7,7 @@ from runyard.app.alerts.post import Delivery
 from runyard.app.deploy import alert_urls
 from runyard.aws.deployment import load_deployment
 from runyard.aws.names import POOL_TAG, STACK_TAG
+from runyard.aws.stack.network import find_network, route_cautions
 from runyard.aws.table import Table
 from runyard.config.load import load_settings
 from tests.aws.stack.rig import URL, refusal
@@ -29,7 +30,7 @@ def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(ri
     rig.write('[pools.build]\nsetup_script = "setup.sh"\nmonthly_budget_usd = 50\n[host]\nslots = 2')
     declined = rig.run("deploy", "--controller", "lambda", typed="n\n")
     assert (declined.code, changes(rig)) == (1, set())
-    assert "$1,476.92" in declined.err  # 2 x 744 h x ($0.96 + $0.005 + $0.0018), 200 GB x $0.08, $22.32
+    assert "$1,477.02" in declined.err  # 2 x 744 h x ($0.96 + $0.005 + $0.0018), 200 GB x $0.08, $22.42
 
     first = rig.run("deploy", "--controller", "lambda", typed="y\n")
     secrets, objects = rig.secrets(), rig.objects()
@@ -41,6 +42,8 @@ def test_a_stack_is_deployed_upgraded_and_destroyed_without_harm_to_what_runs(ri
     assert deployment.instance_role_id.startswith("AROA")
     assert deployment.version == version("runyard")  # as `doctor` compares it
     assert deployment.subnets["build"]
+    assert deployment.offers == [["build", "linux", "self-hosted", "x64"]]
+    assert first.json["alarm_topic"].endswith(":runyard-controller-down")
     assert tomllib.loads(deployment.config).keys() == {"github", "pools", "aws"}
     assert not any(word in deployment.config for word in ("_file", "setup.sh", rig.github.token))
     assert not any(secret in first.out + first.err for secret in secrets.values())
@@ -222,13 +225,25 @@ def test_what_would_stop_launches_is_found_before_anything_changes(rig):
     rig.tap.refuse("CreateServiceLinkedRole", "AccessDenied")
     rig.write(f'[pools.build]\nsubnets = ["{apart}"]\nmarket = "spot-then-on-demand"')
     deployed = rig.run("deploy", "--yes")
-    assert deployed.cautions == ["quota-too-low", "quota-too-low", "no-spot-role"]
+    assert deployed.cautions == ["quota-too-low", "quota-too-low", "no-way-out", "no-spot-role"]
     assert "--desired-value 32" in deployed.err
     assert "addresses" not in deployed.err
     [group] = ec2.describe_security_groups(GroupIds=rig.launch_template()["SecurityGroupIds"])[
         "SecurityGroups"
     ]
     assert (group["VpcId"], group["IpPermissions"]) == (vpc, [])
+
+    def route_fixes():
+        [pool] = load_settings(rig.config).aws.pools
+        return [each.says for each in route_cautions(rig.account, pool, find_network(rig.account, pool))]
+
+    table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
+    gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+    ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
+    ec2.associate_route_table(RouteTableId=table, SubnetId=apart)
+    assert ["--map-public-ip-on-launch" in each for each in route_fixes()] == [True]
+    ec2.modify_subnet_attribute(SubnetId=apart, MapPublicIpOnLaunch={"Value": True})
+    assert route_fixes() == []
 
 
 def test_a_stack_of_that_name_that_is_not_ours_is_left_alone(rig):

@@ -79,6 +79,12 @@ def test_cfn_lint_passes_and_so_does_what_it_misses(made, controller):
     }
     assert not any("ReservedConcurrentExecutions" in each for each in functions)
     assert ("ControllerPolicyArn" in stack["Outputs"]) == (controller == "local")
+    alarms = [
+        (each["MetricName"], each["Dimensions"][0]["Value"], each["TreatMissingData"], each["AlarmActions"])
+        for each in of_type(stack, "CloudWatch::Alarm")
+    ]
+    alarm = ("Errors", {"Ref": "ControllerFunction"}, "breaching", [{"Ref": "AlarmTopic"}])
+    assert alarms == [alarm] * (controller == "lambda")
 
 
 def test_instances_are_closed_encrypted_and_end_when_they_power_off(made):
@@ -107,11 +113,13 @@ def test_the_rules_send_what_the_controller_reads(made):
     assert json.loads(schedule["Input"]) == {"source": "schedule"}
 
 
-def test_fifty_pools_stay_within_the_limits_of_cloudformation_and_iam(made):
+def test_fifty_pools_stay_within_the_limits_of_cloudformation_and_iam_and_more_are_refused(made):
     stack = made("local", "".join(f'[pools.p{n}]\nimage = "ami-0a"\n' for n in range(50)))
     assert len(json.dumps(stack)) < 1_000_000
     assert len(stack["Parameters"]) <= 200
     assert all(len(json.dumps(each, separators=(",", ":"))) <= 6144 for each in policies(stack))
+    with pytest.raises(ConfigError, match="50"):
+        made("local", "".join(f"[pools.p{n}]\n" for n in range(51)))
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def _runner(packages: Sequence[RunnerPackage], pool: PoolSettings) -> RunnerPack
 
 
 def _bake(
-    account: Account, pool: PoolSettings, subnets: tuple[str, ...], runner: RunnerPackage | None, tell: Tell
+    account: Account, pool: PoolSettings, subnets: Sequence[str], runner: RunnerPackage | None, tell: Tell
 ) -> str:
     name, script = pool.spec.name, uploads.setup_script(pool)
     present = find_image(account, pool.image) if pool.image else None

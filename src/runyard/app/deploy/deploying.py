@@ -21,7 +21,7 @@ from runyard.aws.stack.formation import Stack, apply_stack, find_stack
 from runyard.aws.stack.images import bootable, delete_old_bakes
 from runyard.aws.stack.instances import live_instances
 from runyard.aws.stack.limits import Caution, ensure_spot_role, quota_cautions
-from runyard.aws.stack.network import Network, find_network
+from runyard.aws.stack.network import Network, find_network, route_cautions
 from runyard.aws.stack.secrets import ALERTS, GITHUB, WEBHOOK, read_secret, set_secret
 from runyard.aws.stack.template import LAMBDA_DIGEST, bundle_digest, logical_id, template
 from runyard.aws.stack.uploads import Upload
@@ -35,6 +35,7 @@ class Deployed:
     region: str
     controller: str
     controller_policy: str | None  # for the user to attach to a local controller's credentials
+    alarm_topic: str | None  # for the user to subscribe to, with a Lambda controller
     webhook_url: str
     webhooks: list[str]  # where it is registered
     most_monthly_usd: float
@@ -80,7 +81,7 @@ def deploy(settings: Settings, serverless: bool, ask_first: bool, dialogue: Dial
     tell("- Waiting for CloudFormation, which can take a few minutes")
     stack = apply_stack(account, bucket.url_of(plan.uploads[0]), plan.parameters)
     set_secret(account, ALERTS, alert_urls)  # now that the Lambda's package can send to them
-    save_deployment(account, _deployment(stack, plan, serverless, config))
+    save_deployment(account, _deployment(stack, plan, aws, config))
     if settings.file and serverless != settings.aws.serverless:
         with editing(settings.file) as draft:
             draft.set(("aws", "controller"), kind)
@@ -93,8 +94,17 @@ def deploy(settings: Settings, serverless: bool, ask_first: bool, dialogue: Dial
     bucket.retire_all_but(plan.uploads)
     for image in delete_old_bakes(account, {pool.image for pool in aws.pools}):
         tell(f"- Deleted {image}, an earlier bake")
-    policy, cautions = stack.outputs.get("ControllerPolicyArn"), plan.cautions + cautions
-    return Deployed(aws.stack, account.region, kind, policy, url, registered, plan.most_monthly_usd, cautions)
+    return Deployed(
+        aws.stack,
+        account.region,
+        kind,
+        stack.outputs.get("ControllerPolicyArn"),
+        stack.outputs.get("AlarmTopicArn"),
+        url,
+        registered,
+        plan.most_monthly_usd,
+        plan.cautions + cautions,
+    )
 
 
 def _plan(account: Account, aws: AwsSettings, kind: str) -> _Plan:
@@ -109,6 +119,8 @@ def _plan(account: Account, aws: AwsSettings, kind: str) -> _Plan:
             parameters[logical_id(pool, "RootDevice")] = bootable(account, pool, pool.image).root_device
     public = {name for name, network in networks.items() if network.public}
     cautions = [*quota_cautions(account, aws.pools)]
+    for pool in aws.pools:
+        cautions += route_cautions(account, pool, networks[pool.spec.name])
     return _Plan([body, *scripts], networks, parameters, [*charges(aws, public)], cautions)
 
 
@@ -161,13 +173,14 @@ def _package(aws: AwsSettings, plan: _Plan, sends_alerts: bool) -> None:
     plan.parameters.update({name: upload.stored.sha256 for name, upload in packages.items()})
 
 
-def _deployment(stack: Stack, plan: _Plan, serverless: bool, config: str) -> Deployment:
+def _deployment(stack: Stack, plan: _Plan, aws: AwsSettings, config: str) -> Deployment:
     return Deployment(
-        serverless,
+        aws.serverless,
         metadata.version("runyard"),
         stack.outputs["InstanceRoleId"],
-        {name: network.subnets for name, network in plan.networks.items()},
+        {name: [*network.subnets] for name, network in plan.networks.items()},
         stack.outputs["WebhookUrl"],
         config,
         plan.parameters[LAMBDA_DIGEST],
+        [sorted(pool.spec.labels) for pool in aws.pools],
     )

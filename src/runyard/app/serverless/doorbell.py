@@ -3,7 +3,6 @@
 import base64
 import json
 import time
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -16,7 +15,6 @@ from runyard.aws.lease import lease_holder, wake_controller
 from runyard.aws.queues import Queue
 from runyard.aws.stack.secrets import WEBHOOK, read_secret
 from runyard.aws.table import Table
-from runyard.config.pool_tables import PoolTable, pool_spec
 from runyard.github.signature import signed
 
 KNOWN_FOR_S = 60.0  # so that strangers who knock cost no call to AWS
@@ -91,14 +89,9 @@ class Doorbell:
     def _know(self) -> _Known:
         if self._known is None or time.time() > self._known.until:
             deployment, secret = load_deployment(self._account), read_secret(self._account, WEBHOOK) or ""
-            pools = tomllib.loads(deployment.config).get("pools", {})
-            offers = [pool_spec(name.lower(), _labelled(table)).labels for name, table in pools.items()]
+            offers = [*map(frozenset, deployment.offers)]
             self._known = _Known(time.time() + KNOWN_FOR_S, secret.encode(), deployment.serverless, offers)
         return self._known
-
-
-def _labelled(table: Mapping[str, object]) -> PoolTable:
-    return PoolTable.model_validate({key: table[key] for key in ("labels", "instance_types") if key in table})
 
 
 def _log(event: str, **fields: object) -> None:

@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import groupby
 from typing import Any, get_args
 
@@ -41,13 +42,16 @@ class Snapshot:
 
 _SNAPSHOT_KEY, _DURATIONS_KEY = ("stack", "snapshot"), ("stack", "durations")
 _ALERTS_KEY = ("stack", "alerts")
-_SNAPSHOT, _REPLY, _ALERTS = TypeAdapter(Snapshot), TypeAdapter(Reply), TypeAdapter(list[Alert])
-_DURATIONS = TypeAdapter(list[tuple[JobKey, float]])
-_COMMANDS: dict[str, TypeAdapter[Any]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Relayed)}
-_ENTRIES: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind)
-    for kind in (JobRecord, Decision, RunnerEvent, InstanceRecord, OutcomesRecord)
-}
+_Durations = list[tuple[JobKey, float]]
+_COMMANDS = {kind.__name__: kind for kind in get_args(Relayed)}
+_KEPT = (JobRecord, Decision, RunnerEvent, InstanceRecord, OutcomesRecord)
+_ENTRIES = {kind.__name__: kind for kind in _KEPT}
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Each is slow to build, and a command needs one or two."""
+    return TypeAdapter(kind)
 
 
 def _pack(document: bytes) -> str:
@@ -60,7 +64,7 @@ def _unpack(body: str) -> bytes:
 
 def write_snapshot(table: Table, snapshot: Snapshot) -> None:
     """A fleet too large for one item loses the later half of its lists, until it fits."""
-    while len(body := _pack(_SNAPSHOT.dump_json(snapshot))) > MOST_PACKED_BYTES and (
+    while len(body := _pack(_adapter(Snapshot).dump_json(snapshot))) > MOST_PACKED_BYTES and (
         snapshot.jobs or snapshot.state.hosts
     ):
         state, jobs = snapshot.state, snapshot.jobs
@@ -72,25 +76,27 @@ def write_snapshot(table: Table, snapshot: Snapshot) -> None:
 
 def read_snapshot(table: Table) -> Snapshot | None:
     body = table.get(*_SNAPSHOT_KEY)
-    return None if body is None else _SNAPSHOT.validate_json(_unpack(body))
+    return None if body is None else _adapter(Snapshot).validate_json(_unpack(body))
 
 
 def write_durations(table: Table, durations_s: dict[JobKey, float]) -> None:
-    table.put(*_DURATIONS_KEY, _pack(_DURATIONS.dump_json([*durations_s.items()][-MOST_DURATIONS:])))
+    table.put(
+        *_DURATIONS_KEY, _pack(_adapter(_Durations).dump_json([*durations_s.items()][-MOST_DURATIONS:]))
+    )
 
 
 def read_durations(table: Table) -> dict[JobKey, float]:
     body = table.get(*_DURATIONS_KEY)
-    return {} if body is None else dict(_DURATIONS.validate_json(_unpack(body)))
+    return {} if body is None else dict(_adapter(_Durations).validate_json(_unpack(body)))
 
 
 def write_alerts(table: Table, alerts: list[Alert]) -> None:
-    table.put(*_ALERTS_KEY, _pack(_ALERTS.dump_json(alerts)))
+    table.put(*_ALERTS_KEY, _pack(_adapter(list[Alert]).dump_json(alerts)))
 
 
 def read_alerts(table: Table) -> list[Alert]:
     body = table.get(*_ALERTS_KEY)
-    return [] if body is None else _ALERTS.validate_json(_unpack(body))
+    return [] if body is None else _adapter(list[Alert]).validate_json(_unpack(body))
 
 
 class TableHistory:
@@ -103,7 +109,7 @@ class TableHistory:
         self._unconfirmed: str | None = None
 
     def append(self, entries: Sequence[Entry]) -> None:
-        kept = [entry for entry in entries if type(entry).__name__ in _ENTRIES]
+        kept = [entry for entry in entries if type(entry) in _KEPT]
         if not kept:
             return
         name = self._unconfirmed = self._unconfirmed or f"{time.time_ns():020d}"
@@ -129,8 +135,8 @@ def _bodies(entries: Sequence[Entry]) -> Iterator[str]:
 
 def history_after(table: Table, name: str) -> Iterator[tuple[str, list[Entry]]]:
     for found, body in table.items("history", name or "\0"):
-        runs = from_json(_unpack(body))
-        yield found, [_ENTRIES[kind].validate_python(each) for kind, alike in runs for each in alike]
+        runs = ((_adapter(_ENTRIES[kind]), alike) for kind, alike in from_json(_unpack(body)))
+        yield found, [adapter.validate_python(each) for adapter, alike in runs for each in alike]
 
 
 def request_for(command: Relayed) -> Request:
@@ -141,14 +147,14 @@ def request_for(command: Relayed) -> Request:
 
 def command_in(request: Request) -> Relayed:
     """Raises `KeyError` or `ValueError` for one of another version."""
-    command: Relayed = _COMMANDS[request.command].validate_python(request.arguments)
+    command: Relayed = _adapter(_COMMANDS[request.command]).validate_python(request.arguments)
     return command
 
 
 def write_reply(table: Table, request: Request, reply: Reply) -> None:
-    table.put("replies", request.id, _REPLY.dump_json(reply).decode(), time.time() + REPLY_KEPT_S)
+    table.put("replies", request.id, _adapter(Reply).dump_json(reply).decode(), time.time() + REPLY_KEPT_S)
 
 
 def read_reply(table: Table, request: Request) -> Reply | None:
     body = table.get("replies", request.id)
-    return None if body is None else _REPLY.validate_json(body)
+    return None if body is None else _adapter(Reply).validate_json(body)

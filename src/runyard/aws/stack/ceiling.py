@@ -11,6 +11,7 @@ MONTH_H = 744
 DISK_GB_MONTHLY_USD = 0.08
 ADDRESS_HOURLY_USD = 0.005
 LAMBDA_GB_HOURLY_USD = 0.06
+ALARM_MONTHLY_USD = 0.10
 READ_USD = 0.125e-6
 
 
@@ -25,7 +26,7 @@ def charges(aws: AwsSettings, public: set[str]) -> Iterator[Charge]:
     for pool in aws.pools:
         spec, hours = pool.spec, pool.spec.max * MONTH_H
         yield Charge(
-            f"{spec.name}: {spec.max} instances for {MONTH_H} h at ${spec.hourly_usd:.2f}",
+            f"{spec.name}: instances, {spec.max} for {MONTH_H} h at ${spec.hourly_usd:.2f}",
             hours * spec.hourly_usd,
         )
         yield Charge(
@@ -33,11 +34,12 @@ def charges(aws: AwsSettings, public: set[str]) -> Iterator[Charge]:
         )
         if spec.name in public:
             yield Charge(f"{spec.name}: their public addresses", hours * ADDRESS_HOURLY_USD)
-        yield Charge(f"{spec.name}: reading their orders", hours * 3600 / READ_ORDERS_EVERY_S * READ_USD)
+        yield Charge(f"{spec.name}: their reads from DynamoDB", hours * 3600 / READ_ORDERS_EVERY_S * READ_USD)
     if aws.serverless:
         yield Charge(
             "the controller's Lambda, never idle", MONTH_H * FUNCTION_MB / 1024 * LAMBDA_GB_HOURLY_USD
         )
+        yield Charge("its alarm", ALARM_MONTHLY_USD)
 
 
 def caveats(aws: AwsSettings) -> Iterator[str]:

@@ -5,21 +5,25 @@ from runyard.aws.stack import policies, uploads
 from runyard.aws.stack.policies import AMAZON_LINUX, BUCKET_PARTS, Json, allow, arn_of, document
 from runyard.aws.stack.tags import as_tags
 from runyard.aws.user_data import Boot, user_data
+from runyard.config.errors import ConfigError
 from runyard.config.settings import AwsSettings, PoolSettings
 
 HANDLERS = "runyard.app.serverless.handlers"
 LAMBDA_PYTHON = "3.13"
 FUNCTION_MB = 512  # a function's share of CPU follows its memory
 KEEP_LOGS_DAYS = 30
+MOST_POOLS = 50  # well within CloudFormation's 200 parameters and 1 MB
 LAMBDA_DIGEST = "LambdaSha256"
 _AMAZON_ROOT = "/dev/xvda"
 
 
 def template(aws: AwsSettings) -> Json:
-    """Raises `ConfigError` for a setup script that could not run."""
+    """Raises `ConfigError` for too many pools, or a setup script that could not run."""
+    if len(aws.pools) > MOST_POOLS:
+        raise ConfigError(None, [("pools", f"a stack holds at most {MOST_POOLS}; move some to another")])
     names = Names(aws.stack)
     resources = _mail(names) | _instance_role(names) | _webhook(names, aws.serverless)
-    resources |= _controller(names) if aws.serverless else _local_controller(names)
+    resources |= (_controller(names) | _alarm(names)) if aws.serverless else _local_controller(names)
     parameters = {LAMBDA_DIGEST: _parameter("String", "The digest of the functions' zip in the bucket.")}
     for pool in aws.pools:
         resources |= _pool(names, pool)
@@ -28,8 +32,11 @@ def template(aws: AwsSettings) -> Json:
         "Controller": "lambda" if aws.serverless else "local",
         "WebhookUrl": {"Fn::GetAtt": ["WebhookUrl", "FunctionUrl"]},
         "InstanceRoleId": {"Fn::GetAtt": ["InstanceRole", "RoleId"]},
-        **({} if aws.serverless else {"ControllerPolicyArn": {"Ref": "ControllerPolicy"}}),
     }
+    if aws.serverless:
+        outputs["AlarmTopicArn"] = {"Ref": "AlarmTopic"}
+    else:
+        outputs["ControllerPolicyArn"] = {"Ref": "ControllerPolicy"}
     return {
         "AWSTemplateFormatVersion": "2010-09-09",
         "Description": "runyard: EC2 pools of GitHub Actions runners. Change it with `runyard aws deploy`.",
@@ -203,6 +210,31 @@ def _controller(names: Names) -> Json:
         ),
         "ScheduleGrant": _grant(
             function, "lambda:InvokeFunction", "events.amazonaws.com", SourceArn=arn_of("Schedule")
+        ),
+    }
+
+
+def _alarm(names: Names) -> Json:
+    """The controller sends every other alert, so AWS must send this one."""
+    function = names.controller_function
+    return {
+        "AlarmTopic": _resource("SNS::Topic", TopicName=names.alarm),
+        "ControllerAlarm": _resource(
+            "CloudWatch::Alarm",
+            AlarmName=names.alarm,
+            AlarmDescription=f"runyard's controller is failing or is not being called, so jobs wait. "
+            f"Read the log group /aws/lambda/{function}.",
+            Namespace="AWS/Lambda",
+            MetricName="Errors",
+            Dimensions=[{"Name": "FunctionName", "Value": {"Ref": "ControllerFunction"}}],
+            Statistic="Sum",
+            ComparisonOperator="GreaterThanThreshold",
+            Threshold=0,
+            Period=300,
+            EvaluationPeriods=3,  # one crash mends itself
+            TreatMissingData="breaching",  # each call that succeeds counts a 0
+            AlarmActions=[{"Ref": "AlarmTopic"}],
+            OKActions=[{"Ref": "AlarmTopic"}],
         ),
     }
 
