@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Integer, bindparam, cast, func, literal, select
 
 from runyard.core.hosts import Pressure
 from runyard.core.outcomes import SpecStatus
@@ -17,9 +17,19 @@ from runyard.store.tallies import LONGEST_WAIT_S, place_of
 RANKED_BY_NEWEST = 50_000  # flaky outcomes. Those of a listed test are all counted.
 
 _OF_TEST = (test_outcomes.c.test == bindparam("test")) & (test_outcomes.c.at >= bindparam("since"))
-_COUNT = select(func.count()).where(_OF_TEST, test_outcomes.c.status == bindparam("status"))
-_NAMES = select(*test_outcomes.c["repo", "project", "file", "title"]).where(
-    test_outcomes.c.test == bindparam("test")
+_RECORD = (
+    select(
+        *test_outcomes.c["repo", "project", "file", "title"],
+        *(
+            select(func.count())
+            .where(_OF_TEST, test_outcomes.c.status == status)
+            .correlate(None)
+            .scalar_subquery()
+            for status in (SpecStatus.PASSED, SpecStatus.FLAKY, SpecStatus.FAILED)
+        ),
+    )
+    .where(test_outcomes.c.test == bindparam("test"))
+    .limit(1)
 )
 
 
@@ -55,6 +65,11 @@ class FlakyTest:
     last_flaky_at: float
 
 
+class DayPressure(NamedTuple):
+    worst: Pressure = Pressure.UNKNOWN
+    hours_seen: int = 0  # a bit for each hour that has a reading, while hours are kept
+
+
 def newest_legs(connection: Connection, since: float, limit: int) -> list[LegRow]:
     """The newest first."""
     query = select(*test_legs.c[LegRow._fields]).where(test_legs.c.at >= since)
@@ -75,6 +90,7 @@ def unreported_failures(connection: Connection, legs: Sequence[LegRow], since: f
         jobs.c.queued_at >= since - LONGEST_WAIT_S,
         jobs.c.started_at >= since,
         jobs.c.completed_at.is_not(None),
+        jobs.c.repo.in_({repo for repo, _, _ in browsers}),
         jobs.c.name.in_({name for _, _, name in browsers}),
     )
     return [
@@ -117,25 +133,31 @@ def flaky_tests(connection: Connection, since: float, limit: int) -> tuple[list[
     )
     found, tests = connection.execute(query).all(), []
     for test, last_at, _ in found:
-        passed, flaky, failed = (
-            connection.execute(_COUNT, {"test": test, "since": since, "status": status}).scalar_one()
-            for status in (SpecStatus.PASSED, SpecStatus.FLAKY, SpecStatus.FAILED)
-        )
-        repo, project, file, title = connection.execute(_NAMES.limit(1), {"test": test}).one()
+        record = connection.execute(_RECORD, {"test": test, "since": since}).one()
+        repo, project, file, title, passed, flaky, failed = record
         runs = passed + flaky + failed
         tests.append(FlakyTest(repo, project, file, title, flaky, runs, flaky / runs, failed, last_at))
     return sorted(tests, key=lambda each: (-each.flaky, -each.rate, each.title)), found[0][2] if found else 0
 
 
-def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, int, int], Pressure]:
-    """The worst of each host, by span and start: of these days, and of their hours while those are kept."""
-    hours = [start for day in days for start in range(day, day + DAY_S, HOUR_S)]
+def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, int], DayPressure]:
+    """By host and day."""
+    hour = cast(samples.c.start % DAY_S // HOUR_S, Integer)
+    of_hours = (
+        select(samples.c.place, func.sum(literal(1).bitwise_lshift(hour)))
+        .where(samples.c.span_s == HOUR_S, samples.c.pressure != PRESSURES.index(Pressure.UNKNOWN))
+        .where(samples.c.start >= bindparam("day"), samples.c.start < bindparam("next_day"))
+        .group_by(samples.c.place)
+    )
+    seen = {
+        (place, day): int(hours)
+        for day in days
+        for place, hours in connection.execute(of_hours, {"day": day, "next_day": day + DAY_S}).all()
+    }
+    of_days = select(*samples.c["place", "start", "pressure"]).where(
+        samples.c.span_s == DAY_S, samples.c.start.in_(days)
+    )
     return {
-        (place, span_s, start): PRESSURES[pressure]
-        for span_s, starts in ((DAY_S, days), (HOUR_S, hours))
-        for place, start, pressure in connection.execute(
-            select(*samples.c["place", "start", "pressure"]).where(
-                samples.c.span_s == span_s, samples.c.start.in_(starts)
-            )
-        )
+        (place, day): DayPressure(PRESSURES[worst], seen.get((place, day), 0))
+        for place, day, worst in connection.execute(of_days).all()
     }

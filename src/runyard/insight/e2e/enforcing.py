@@ -1,18 +1,17 @@
 """Whether a host has run the browser matrix calmly enough to enforce admission, and with how many slots."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from runyard.core.hosts import Pressure
 from runyard.store.blocks import DAY_S, HOUR_S, HOURS, overlaps
-from runyard.store.outcome_reads import LegRow
+from runyard.store.outcome_reads import DayPressure, LegRow
 from runyard.store.tallies import POOL_PREFIX
 
 CALM_DAYS = 3
 
-PressureAt = Callable[[str, int, int], Pressure]  # of a host, in the block with this span and start
 Days = dict[int, list[LegRow]]  # by their start, the newest first
 
 
@@ -49,14 +48,14 @@ def matrix_days(jobs: Sequence[LegRow], now: float) -> dict[str, Days]:
     return chosen
 
 
-def judge_enforcing(host: str, days: Days, pressure_at: PressureAt, now: float) -> Enforcing:
+def judge_enforcing(
+    host: str, days: Days, known: Mapping[tuple[str, int], DayPressure], now: float
+) -> Enforcing:
     """A day that is not over cannot count as calm yet, but pressure on it ends the row."""
-    seen = [
-        MatrixDay(
-            day, len(jobs), _peak(jobs), _pressure(host, day, jobs, pressure_at, now), day + DAY_S <= now
-        )
-        for day, jobs in days.items()
-    ]
+    seen = []
+    for day, jobs in days.items():
+        pressure = _pressure(day, jobs, known.get((host, day), DayPressure()), now)
+        seen.append(MatrixDay(day, len(jobs), _peak(jobs), pressure, day + DAY_S <= now))
     calm_days = 0
     for day in seen:
         if day.pressure is not Pressure.NORMAL:
@@ -73,12 +72,12 @@ def _peak(jobs: Iterable[LegRow]) -> int:
     return max(1, *accumulate(change for _, change in edges))
 
 
-def _pressure(host: str, day: int, jobs: Iterable[LegRow], pressure_at: PressureAt, now: float) -> Pressure:
+def _pressure(day: int, jobs: Iterable[LegRow], read: DayPressure, now: float) -> Pressure:
     """A day's worst reading hides the hours with none. They matter if a job ran in them."""
-    worst = pressure_at(host, DAY_S, day)
+    worst = read.worst
     if worst is not Pressure.NORMAL or now - day + HOUR_S > HOURS.kept_s:
         return worst
     spans = (overlaps(job.began_at, min(job.ended_at, day + DAY_S), HOUR_S) for job in jobs)
     hours = {hour for span in spans for hour, _ in span if hour + HOUR_S <= now}
-    unseen = any(pressure_at(host, HOUR_S, hour) is Pressure.UNKNOWN for hour in hours)
+    unseen = any(not read.hours_seen >> (hour - day) // HOUR_S & 1 for hour in hours)
     return Pressure.UNKNOWN if unseen else worst

@@ -8,7 +8,6 @@ from operator import attrgetter
 
 from sqlalchemy import Connection
 
-from runyard.core.hosts import Pressure
 from runyard.core.outcomes import OTHER_BROWSER, SpecStatus
 from runyard.insight.analytics.periods import LONGEST_PERIOD_S, Period
 from runyard.insight.e2e.blocking import Blocking, judge_blocking, runs_of
@@ -109,10 +108,7 @@ def _browsers(connection: Connection, legs: Iterable[LegRow], period: Period) ->
 def _enforcing(connection: Connection, jobs: Sequence[LegRow], now: float) -> list[Enforcing]:
     by_host = matrix_days(jobs, now)
     known = outcome_reads.pressures(connection, {day for days in by_host.values() for day in days})
-    return [
-        judge_enforcing(host, days, lambda *block: known.get(block, Pressure.UNKNOWN), now)
-        for host, days in by_host.items()
-    ]
+    return [judge_enforcing(host, days, known, now) for host, days in by_host.items()]
 
 
 def _durations(times_s: Iterable[float | None]) -> Durations | None:
