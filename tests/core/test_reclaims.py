@@ -129,6 +129,18 @@ def test_a_killed_job_that_is_not_run_again_is_reported_with_the_reason(reason):
     assert (run.attempt, scene.decided("no-rerun")) == (1, [reason])
 
 
+@pytest.mark.parametrize(("after_s", "killed"), [(30, 0), (119, 1)])
+def test_a_job_that_concludes_cancelled_is_reported_only_if_it_ended_with_its_instance(after_s, killed):
+    scene = Scene(pools=[pool()])
+    run = run_of(scene)
+    scene.cloud.reclaim(scene.instances()[0], signalled=True)
+    scene.run_for(after_s)
+    scene.github.finish(run.jobs[0], Conclusion.CANCELLED, scene.now)
+    scene.settle(3000)
+    assert (run.attempt, scene.fleet.counts[Metric.JOBS_KILLED]) == (1, killed)
+    assert scene.decided("no-rerun") == [Reason.RUN_CANCELLED] * killed
+
+
 def test_jobs_that_an_operator_killed_stay_dead():
     scene = Scene(pools=[pool()])
     run = run_of(scene)

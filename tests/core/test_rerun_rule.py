@@ -82,6 +82,13 @@ def test_a_job_on_a_lost_runner_was_not_always_killed(suspect):
     assert verdict(suspect) == ([], None)
 
 
+def test_a_job_that_the_shutdown_cancelled_is_killed_and_its_run_is_repeated_only_if_that_failed():
+    stopped = job("test", "cancelled", "lost", ended=130)
+    for conclusion, refusal in (("failure", None), ("cancelled", Reason.RUN_CANCELLED)):
+        found = judge(RunEnding(1, conclusion, (stopped,), False), LOST, 3, {stopped.id})
+        assert (found.killed, found.refusal) == ((stopped,), refusal)
+
+
 def test_a_cancelled_or_superseded_run_or_one_at_the_cap_is_left():
     assert verdict(KILLED, conclusion="cancelled") == (["test"], Reason.RUN_CANCELLED)
     assert verdict(KILLED, superseded=True) == (["test"], Reason.SUPERSEDED)

@@ -3,7 +3,7 @@
 GitHub re-runs every failed job of a run, so one job that failed by itself rules out the whole run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from runyard.core.reasons import Reason
 from runyard.core.values import value
@@ -45,9 +45,14 @@ class Judgement:
     detail: str = ""
 
 
-def judge(run: RunEnding, lost_from: Mapping[str, float], max_attempt: int) -> Judgement:
-    """`lost_from` has, by runner, the time from which a failure is put down to its loss."""
-    killed = tuple(job for job in run.jobs if _was_killed(job, lost_from))
+def judge(
+    run: RunEnding, lost_from: Mapping[str, float], max_attempt: int, shut_down: Collection[int] = ()
+) -> Judgement:
+    """`lost_from` has, by runner, the time from which a failure is put down to its loss.
+
+    `shut_down` has the jobs that ended as their instance did. GitHub may call those cancelled, not failed.
+    """
+    killed = tuple(job for job in run.jobs if _was_killed(job, lost_from, job.id in shut_down))
     if not killed:
         return Judgement(())
     if run.superseded:
@@ -61,10 +66,11 @@ def judge(run: RunEnding, lost_from: Mapping[str, float], max_attempt: int) -> J
     return Judgement(killed)
 
 
-def _was_killed(job: EndedJob, lost_from: Mapping[str, float]) -> bool:
+def _was_killed(job: EndedJob, lost_from: Mapping[str, float], shut_down: bool) -> bool:
     """The lost runner comes first: a hard kill leaves no mark on any step, and a shutdown can fail one."""
     since = lost_from.get(job.runner_name)
-    if since is None or job.conclusion != "failure" or job.completed_at < since:
+    harmed = job.conclusion == "failure" or (shut_down and job.conclusion == "cancelled")
+    if since is None or not harmed or job.completed_at < since:
         return False
     return job.step_failed_at is None or job.step_failed_at >= since
 

@@ -9,6 +9,7 @@ from runyard.core.heat import Heat
 from runyard.core.history import JobRecord
 from runyard.core.jobs import Job, JobKey, JobStatus
 from runyard.core.model import Demand, Repo, Watch
+from runyard.core.pools import is_instance_id
 from runyard.core.record import failures, indexes, losses, pairing, pools, runners, standing, strikes
 from runyard.core.record.recent import remember
 from runyard.core.timers import Alarm
@@ -155,9 +156,12 @@ def _remember_end(fleet: Fleet, job: Job, confirmed: bool) -> None:
     host = _host_of(fleet, job)
     failure = failures.classify(fleet, job) if confirmed else None
     fleet.outcome.history.append(JobRecord(job, host, failure))
-    if confirmed and job.conclusion == "failure" and host:
+    if not (confirmed and host):
+        return
+    # A job that its instance's shutdown ends can conclude either way.
+    if job.conclusion == "failure" or (job.conclusion == "cancelled" and is_instance_id(host)):
         losses.job_failed(fleet, job, host)
-    elif confirmed and job.conclusion == "success" and host and job.started_at and job.completed_at:
+    elif job.conclusion == "success" and job.started_at and job.completed_at:
         _note_duration(fleet, job.key, job.completed_at - job.started_at)
 
 

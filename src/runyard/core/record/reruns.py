@@ -122,7 +122,8 @@ def ending_read(fleet: Fleet, fact: EndingRead) -> None:
 def _is_in_doubt(fleet: Fleet, job: EndedJob) -> bool:
     """It failed on an instance that may have ended too, which we hear of later than GitHub does."""
     host = fleet.instances.get(runners.host_of(fleet, job.runner_name))
-    if job.conclusion != "failure" or host is None or fleet.now > job.completed_at + IN_DOUBT_FOR_S:
+    harmed = job.conclusion in ("failure", "cancelled")
+    if not harmed or host is None or fleet.now > job.completed_at + IN_DOUBT_FOR_S:
         return False
     return job.runner_name in host.runners or bool(host.instance and host.instance.warned_at)
 
@@ -144,7 +145,8 @@ def _act_on(fleet: Fleet, loss: Loss, judgement: Judgement) -> None:
 def _judge(fleet: Fleet, loss: Loss, ending: RunEnding) -> Judgement:
     cleared = {job.runner_name for job in ending.jobs if _has_own_failure(fleet, job)}
     lost_from = {runner: at for runner, at in loss.lost_from.items() if runner not in cleared}
-    judgement = judge(ending, lost_from, fleet.policy.reruns.max_attempt)
+    shut_down = {job.id for job in ending.jobs if _is_in_shutdown(fleet, job.runner_name, job.completed_at)}
+    judgement = judge(ending, lost_from, fleet.policy.reruns.max_attempt, shut_down)
     hosts = [runners.host_of(fleet, job.runner_name) for job in judgement.killed]
     wanted = fleet.policy.reruns
     if hosts and not any(wanted.pools if is_instance_id(name) else wanted.own_hosts for name in hosts):
@@ -154,10 +156,12 @@ def _judge(fleet: Fleet, loss: Loss, ending: RunEnding) -> Judgement:
 
 def _has_own_failure(fleet: Fleet, job: EndedJob) -> bool:
     """Of all the ways to lose a runner, only its instance's shutdown can fail a step."""
-    if job.step_failed_at is None:
-        return False
-    since = fleet.marks.get(LOST_HOST + runners.host_of(fleet, job.runner_name))
-    return since is None or not since <= job.step_failed_at <= since + SHUTDOWN_S
+    return job.step_failed_at is not None and not _is_in_shutdown(fleet, job.runner_name, job.step_failed_at)
+
+
+def _is_in_shutdown(fleet: Fleet, runner: str, at: float) -> bool:
+    since = fleet.marks.get(LOST_HOST + runners.host_of(fleet, runner))
+    return since is not None and since <= at <= since + SHUTDOWN_S
 
 
 def _note_killed(fleet: Fleet, loss: Loss, killed: list[EndedJob]) -> None:
