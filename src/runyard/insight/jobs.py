@@ -52,9 +52,11 @@ class Happening:
 
 
 def live_jobs(fleet: Fleet, demands: Sequence[Demand]) -> list[JobView]:
+    """Less the waiting jobs that `causes_of` leaves out."""
     waiting = [demand for demand in demands if is_waiting(demand)]
     starts, causes = starts_of(fleet, waiting), causes_of(fleet, waiting)
-    return [_live_job(fleet, demand, starts, causes.get(demand.job.id)) for demand in demands]
+    shown = (demand for demand in demands if demand.job.id in causes or not is_waiting(demand))
+    return [_live_job(fleet, demand, starts, causes.get(demand.job.id)) for demand in shown]
 
 
 def _live_job(fleet: Fleet, demand: Demand, starts: Mapping[int, float], cause: Cause | None) -> JobView:

@@ -2,8 +2,7 @@
 
 import bisect
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
 
@@ -16,8 +15,9 @@ from runyard.core.planner.forecast import RUNNER_START_S, Forecast, queued_in_tu
 from runyard.core.planner.matching import YIELD_AFTER_S
 from runyard.core.reasons import Reason
 
-MOST_HOST_LOOKS = 12_000  # each job that is forecast costs a look at every host
-LEAST_FORECAST, MOST_FORECAST = 20, 500
+# To explain a job, or to forecast its start, costs a look at every host.
+LOOKS_TO_EXPLAIN, LOOKS_TO_FORECAST = 50_000, 12_000
+LEAST_JOBS, MOST_FORECAST = 8, 500
 
 # These may not hold further back in the queue, or do not give the job's place in it.
 _NOT_SHARED = (
@@ -30,29 +30,30 @@ _NOT_SHARED = (
 
 
 def causes_of(fleet: Fleet, waiting: Collection[Demand]) -> dict[int, Cause]:
-    """By job id, what `why` says of each."""
-    causes = {}
-    alike: defaultdict[object, list[tuple[int, Demand]]] = defaultdict(list)
-    for demand in waiting:
+    """By job id, what `why` says of each. In a large fleet with many kinds of job, only of the oldest."""
+    causes: dict[int, Cause] = {}
+    shared: dict[object, Cause] = {}  # by jobs that differ only in their place in the queue
+    affordable = _affordable(fleet, LOOKS_TO_EXPLAIN)
+    for demand in sorted(waiting, key=lambda each: (each.job.queued_at, each.job.id)):
         job = demand.job
+        kind = job.repo, job.labels, demand.strikes, fleet.now < demand.changed_at + YIELD_AFTER_S
         if demand.standing or demand.runner or demand.resting_until or job.status is not JobStatus.QUEUED:
             causes[job.id] = why(fleet, demand)
-        else:
+        elif kind in shared:
             ahead = bisect.bisect_left(fleet.queues.get((job.repo, job.labels), ()), (job.queued_at, job.id))
-            is_new = fleet.now < demand.changed_at + YIELD_AFTER_S
-            alike[job.repo, job.labels, demand.strikes, is_new].append((ahead, demand))
-    for jobs in alike.values():
-        causes.update(_shared(fleet, sorted(jobs, key=lambda each: each[0])))
+            causes[job.id] = replace(shared[kind], ahead=ahead)
+        elif affordable:
+            affordable -= 1
+            cause = causes[job.id] = why(fleet, demand)
+            if cause.reason not in _NOT_SHARED:
+                shared[kind] = cause
+        else:
+            break
     return causes
 
 
-def _shared(fleet: Fleet, jobs: Sequence[tuple[int, Demand]]) -> Iterator[tuple[int, Cause]]:
-    """Of jobs that differ only by their place in the queue, which is given with each."""
-    lasting = None
-    for ahead, demand in jobs:
-        cause = replace(lasting, ahead=ahead) if lasting else why(fleet, demand)
-        lasting = None if cause.reason in _NOT_SHARED else cause
-        yield demand.job.id, cause
+def _affordable(fleet: Fleet, looks: int) -> int:
+    return max(LEAST_JOBS, looks // max(1, len(fleet.hosts)))
 
 
 def starts_of(fleet: Fleet, waiting: Collection[Demand]) -> dict[int, float]:
@@ -64,7 +65,7 @@ def starts_of(fleet: Fleet, waiting: Collection[Demand]) -> dict[int, float]:
     }
     wanted = {demand.job.id for demand in waiting} - starts.keys()
     forecast, kinds = Forecast(fleet, pools=True), set(fleet.queues)
-    most = min(MOST_FORECAST, max(LEAST_FORECAST, MOST_HOST_LOOKS // max(1, len(fleet.hosts))))
+    most = min(MOST_FORECAST, _affordable(fleet, LOOKS_TO_FORECAST))
     for demand in islice(queued_in_turn(fleet, kinds), most if wanted else 0):
         job = demand.job
         if (free_at := forecast.next_at(job)) == math.inf:
