@@ -117,6 +117,8 @@ def _why_read_only(access: FleetAccess) -> str:
         return "Each controller has a config file of its own. Edit them all; each is taken up within seconds."
     if file is None:
         return "runyard runs with no config file. Write one with `runyard init`, and start runyard again."
+    if not os.path.exists(file):
+        return f"{file} is gone. runyard keeps the settings that it had; put the file back to change them."
     if not (os.access(file, os.W_OK) and os.access(file.resolve().parent, os.W_OK)):
         return f"runyard's user may not write {file}. Edit it with sudo; runyard takes it up within seconds."
     return ""
@@ -126,8 +128,6 @@ def _write(running: Settings, wanted: Mapping[str, Value]) -> Settings:
     from runyard.config.editing import editing  # tomlkit is large, and seldom needed
 
     assert running.file is not None
-    if not running.file.exists():
-        raise ConfigError(running.file, [("", "it is gone; put it back")])
     settings = in_force(running)
     with editing(running.file) as draft:
         for key, value in wanted.items():

@@ -72,7 +72,8 @@ def write_past(state_dir: Path) -> None:
     for queued_at in _pushes(week):
         repo, run_id = week.random.choices((*REPOS, STANDING_REPO), (5, 3, 2, 2))[0], next(ids)
         workflow = week.random.choices(list(_WORKFLOWS), (7, 2, 1))[0]
-        labels = frozenset(("self-hosted", LANE_LABEL) if workflow == "release" else ("self-hosted",))
+        in_lane = workflow == "release" and repo != STANDING_REPO  # whose runners lack the label
+        labels = frozenset(("self-hosted", LANE_LABEL) if in_lane else ("self-hosted",))
         for name, usual_s in _WORKFLOWS[workflow]:
             job = Job(
                 next(ids),
