@@ -24,7 +24,7 @@ async def log_in(browser, link):
     return {"x-runyard-proof": re.search(r'data-proof="([^"]*)"', page.text)[1]}
 
 
-async def test_a_link_works_once_and_its_cookie_alone_can_only_read(open_site):
+async def test_a_link_works_once_and_in_time_and_its_cookie_alone_can_only_read(open_site):
     fleet, owner = await open_site()
     browser, link = fleet.client(), await new_link(owner)
     assert (await browser.get("/")).status_code == 401
@@ -51,12 +51,8 @@ async def test_a_link_works_once_and_its_cookie_alone_can_only_read(open_site):
     await owner.post("/api/logins/end")
     assert [(await browser.get(path)).status_code for path in ("/", unused)] == [401, 401]
 
-
-async def test_a_link_expires(open_site):
-    fleet, _ = await open_site()
     keys = Keys(fleet.database)
     keys.add("secret", KeyKind.LINK, now=1000, lasts_s=300)
-
     assert not keys.spend("secret", KeyKind.LINK, now=1300)
     assert keys.spend("secret", KeyKind.LINK, now=1299)
 
@@ -94,7 +90,9 @@ async def test_every_route_needs_a_key_and_a_read_only_token_changes_nothing(ope
 @pytest.mark.parametrize(
     ("listen", "by_name"), [("127.0.0.1:7878", 400), ("ci.home.arpa:7878", 200)], ids=["loopback", "name"]
 )
-async def test_only_our_own_host_names_are_answered(open_site, listen, by_name):
+async def test_only_our_own_host_names_are_answered_and_no_other_site_or_port_may_write(
+    open_site, listen, by_name
+):
     _, owner = await open_site(config=f'listen = "{listen}"')
     expected = {"localhost:1": 200, "192.168.1.9:7878": 200, "[::1]:7878": 200, "CI.home.arpa:7878": by_name}
     expected |= dict.fromkeys(("other.example", "127.0.0.1.other.example", "[", ""), 400)
@@ -103,9 +101,6 @@ async def test_only_our_own_host_names_are_answered(open_site, listen, by_name):
         assert (await owner.get("/api/glance", headers={"host": name})).status_code == status, name
     assert (await owner.get("/healthz", headers={"host": "tunnel.example"})).status_code == 200
 
-
-async def test_a_page_of_another_site_or_port_cannot_write(open_site):
-    _, owner = await open_site()
     foreign = [{"origin": each} for each in ("http://127.0.0.1:9000", "null", "https://other.example")]
     foreign += [{"sec-fetch-site": each} for each in ("same-site", "cross-site")]
 

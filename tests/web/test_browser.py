@@ -156,6 +156,7 @@ def test_a_setting_is_refused_or_saved_and_shows_in_the_reports(page, demo):
     go_to(page, "Analytics", "Host")
     expect(page.locator("#times")).to_contain_text("burst")
     expect(page.locator("main")).to_contain_text("host.slots: 3 -> 4")
+    expect(page.locator("#flaky tbody tr").first).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("link", name="Export the bill").click()
     assert "studio" in download.value.path().read_text()
@@ -168,6 +169,9 @@ def test_a_replay_sets_the_proposal_beside_the_current_settings(page):
     page.get_by_role("button", name="Run replay").click()
 
     expect(page.get_by_role("progressbar")).to_be_visible()
+    page.reload()
+    expect(page.locator(".edited [name='host.slots']")).to_have_value("12")
+    expect(page.locator("#days")).to_have_value("1")
     expect(page.locator("#figures tr", has_text="Wait, mean").locator(".good")).to_be_visible()
 
 

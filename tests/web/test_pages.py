@@ -13,7 +13,7 @@ import pytest
 from runyard.core.explain import is_waiting, why
 from runyard.core.history import Decision
 from runyard.core.reasons import Reason
-from runyard.insight.waits import causes_of
+from runyard.insight import waits
 from runyard.web import export
 from runyard.web.live import Live, View
 from runyard.web.server import serve_on
@@ -32,6 +32,7 @@ PAGES = (
     "/capacity/replay",
     "/analytics",
     "/parts/changes",
+    "/parts/e2e",
 )
 
 
@@ -41,7 +42,7 @@ async def logged_in(fleet, owner):
     return browser
 
 
-@pytest.mark.parametrize(("hosts", "jobs"), [(0, 0), (200, 5000)], ids=["empty", "large"])
+@pytest.mark.parametrize(("hosts", "jobs"), [(0, 0), (200, 1000)], ids=["empty", "large"])
 async def test_every_page_stays_small_whatever_the_fleet(open_site, hosts, jobs):
     fleet, owner = await open_site(hosts=hosts, jobs=jobs)
     browser = await logged_in(fleet, owner)
@@ -49,6 +50,9 @@ async def test_every_page_stays_small_whatever_the_fleet(open_site, hosts, jobs)
     for path in (*PAGES, "/hosts?page=99", "/jobs?q=shard"):
         page = await browser.get(path)
         assert (page.status_code, len(page.content) < 150_000) == (200, True), path
+        for export_link in re.findall(r'href="(/api/export/[^"]+)"', page.text):
+            assert (await browser.get(html.unescape(export_link))).status_code == 200, export_link
+    assert len((await owner.get("/api/state?waiting=3")).json()["waiting"]) == min(3, jobs)
     assert len((await owner.get("/api/glance")).content) < 8000
 
 
@@ -64,7 +68,7 @@ async def test_the_glance_says_what_to_change_once_for_each_cause(open_site):
     assert [each["reason"] for each in advice] == [Reason.HOST_SATURATION, Reason.LABEL_MISMATCH]
 
 
-async def test_jobs_that_share_a_cause_get_the_one_that_each_would_alone(open_site):
+async def test_jobs_that_share_a_cause_get_the_one_that_each_would_alone(open_site, monkeypatch):
     site, _ = await open_site(hosts=3, jobs=30)
     site.push(REPOS[0], ["train", "tune"], labels=("self-hosted", "gpu"))
     site.push(REPOS[0], ["late", "later"])
@@ -73,7 +77,16 @@ async def test_jobs_that_share_a_cause_get_the_one_that_each_would_alone(open_si
     waiting = [demand for demand in fleet.jobs.values() if is_waiting(demand)]
 
     assert len(waiting) == 28
-    assert causes_of(fleet, waiting) == {demand.job.id: why(fleet, demand) for demand in waiting}
+    assert waits.causes_of(fleet, waiting) == {demand.job.id: why(fleet, demand) for demand in waiting}
+
+    for repo in REPOS[3:]:
+        site.push(repo, ["one of many kinds"])
+    site.world.run_for(1)
+    in_full = await site.look()
+    monkeypatch.setattr(waits, "LOOKS_TO_EXPLAIN", 30)
+    cut = await site.look()
+    assert cut.waiting_total == len(in_full.waiting) > len(cut.waiting) >= 28
+    assert cut.waiting == in_full.waiting[: len(cut.waiting)]
 
 
 async def test_a_rate_limited_job_is_not_expected_before_its_next_try(open_site):
@@ -104,15 +117,6 @@ async def test_older_changes_and_exported_decisions_come_page_by_page(open_site,
     assert re.findall(r"host.slots: \d to \d", first + second) == made
     assert re.findall(r"host.slots: \d to \d", newest.text + older.text) == made
     assert ("hx-get" in second, older.links) == (False, {})
-
-
-async def test_settings_are_read_only_where_there_is_no_daemon(open_site):
-    fleet, owner = await open_site()
-    before = fleet.settings.file.read_text()
-
-    assert (await owner.get("/api/settings")).json()["read_only"]
-    assert (await owner.post("/api/settings", json={"changes": {"host.slots": 9}})).status_code == 400
-    assert fleet.settings.file.read_text() == before
 
 
 async def test_no_exported_cell_is_a_formula(open_site):

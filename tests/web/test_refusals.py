@@ -33,7 +33,7 @@ WRONG = [  # the address, the body of a POST, and what the refusal names
 
 
 async def test_a_wrong_request_gets_a_short_sentence_that_names_the_flaw(open_site):
-    _, owner = await open_site()
+    fleet, owner = await open_site()
 
     for address, body, named in WRONG:
         answer = await owner.request("POST" if body else "GET", address, content=body, headers=JSON)
@@ -54,3 +54,8 @@ async def test_a_wrong_request_gets_a_short_sentence_that_names_the_flaw(open_si
     assert (await owner.head("/api/settings")).status_code == 200
     page = await owner.get("/nothing", headers={"accept": "text/html"})
     assert (page.status_code, 'href="/"' in page.text) == (404, True)
+
+    before = fleet.settings.file.read_text()
+    assert (await owner.get("/api/settings")).json()["read_only"]  # as it is no daemon
+    assert (await owner.post("/api/settings", json={"changes": {"host.slots": 9}})).status_code == 400
+    assert fleet.settings.file.read_text() == before

@@ -1,5 +1,6 @@
 """Schemathesis, with all its checks, on every operation that a real controller describes."""
 
+import re
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from tests.support.yard import Yard
 # Which settings and repositories are right depends on the fleet, so no description can list them.
 CONFIG = """
 [[operations]]
-include-name = ["POST /api/settings", "POST /api/scenario", "POST /api/runners/add", "POST /api/runners/migrate"]
+include-name-regex = "^POST /api/(settings|scenario|runners/add|runners/migrate)$"
 checks.positive_data_acceptance.expected-statuses = [200, 400, 401, 409]
 """
 
@@ -19,7 +20,10 @@ checks.positive_data_acceptance.expected-statuses = [200, 400, 401, 409]
 def test_every_answer_is_as_described_and_every_wrong_request_is_refused(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     tables = {"agents": {"listen": "127.0.0.1:0"}, "host": {"env": {"HOME": str(tmp_path)}}}
-    with running_sandbox("acme/app") as sandbox, Yard(tmp_path / "yard", sandbox, webhooks=True, **tables) as yard:
+    with (
+        running_sandbox("acme/app") as sandbox,
+        Yard(tmp_path / "yard", sandbox, webhooks=True, **tables) as yard,
+    ):
         write_past(yard.state_dir)
         yard.start()
         # With no repo to serve, no request can add a standing runner, and its service, to this machine.
@@ -47,4 +51,5 @@ def test_every_answer_is_as_described_and_every_wrong_request_is_refused(tmp_pat
         )
 
         assert done.returncode == 0, done.stdout + done.stderr
+        assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 50
         assert "Traceback" not in yard.log

@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import re
 import stat
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -90,6 +92,15 @@ def test_a_wrong_value_or_another_key_changes_nothing(yard, wrong):
     assert (yard.config_file.read_bytes(), in_force(yard)) == before
 
 
+def test_a_file_that_is_gone_is_named_as_the_cause_and_is_not_made_anew(yard):
+    aside = yard.config_file.rename(yard.folder / "aside")
+    try:
+        assert "is gone" in yard.api("/api/settings").json()["read_only"]
+        assert (change(yard, {"host.slots": 5}).status_code, yard.config_file.exists()) == (400, False)
+    finally:
+        aside.rename(yard.config_file)
+
+
 def test_one_replay_runs_at_a_time_at_low_priority_and_can_be_cancelled(yard):
     def start(**proposal):
         return yard.api("/api/scenario", "POST", json=proposal)
@@ -136,3 +147,32 @@ def test_a_read_only_token_is_made_listed_and_revoked_by_command(yard):
     assert yard.run("dashboard", "token", "revoke", "prometheus").returncode == 0
     assert yard.request("GET", "/metrics", headers=headers).status_code == 401
     assert token not in yard.log
+
+
+def limitless(schema, components):
+    """The texts, lists and numbers in a request that have no upper limit."""
+    if "$ref" in schema:
+        schema = components[schema["$ref"].rpartition("/")[2]]
+    limits = {"maxLength", "pattern", "enum", "maxItems", "maximum"}
+    if schema.get("type") in ("string", "array", "integer", "number") and not limits & schema.keys():
+        yield schema
+    for part in (*schema.get("anyOf", ()), *schema.get("properties", {}).values(), schema.get("items")):
+        yield from limitless(part, components) if part else ()
+
+
+def test_every_input_has_a_limit_and_the_manual_lists_what_is_described(yard):
+    description = yard.api("/api/openapi.json").json()
+    components, listed = description["components"]["schemas"], {}
+    manual = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    for request, takes in re.findall(r"^\| `((?:GET|POST) /\S+)` \|(.*?)\|", manual, re.M):
+        listed[request] = set(re.findall(r"`(\w+)`", takes))
+    described = {}
+    for path, methods in description["paths"].items():
+        for method, operation in methods.items():
+            inputs = {each["name"]: each["schema"] for each in operation.get("parameters", ())}
+            if body := operation.get("requestBody"):
+                name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+                inputs |= components[name]["properties"]
+            assert [each for schema in inputs.values() for each in limitless(schema, components)] == [], path
+            described[f"{method.upper()} {path}"] = set(inputs)
+    assert listed == described

@@ -18,6 +18,7 @@ from runyard.store.history import History
 from runyard.web.refusals import refusals
 
 Search = Annotated[str, Query(max_length=500)]
+Listed = Annotated[int, Query(ge=0, le=MOST_WAITING_LISTED)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +42,9 @@ def reads_router(access: FleetAccess) -> APIRouter:
     router = APIRouter()
 
     @router.get("/state")
-    async def state() -> State:
-        """Every host, runner, pool and problem, and the oldest waiting jobs with their causes."""
-        return await access.look()
+    async def state(waiting: Listed = MOST_WAITING_LISTED) -> State:
+        """Every host, runner, pool and problem, and the oldest `waiting` jobs with their causes."""
+        return await access.look(waiting)
 
     @router.get("/glance")
     async def at_a_glance() -> Glance:

@@ -104,16 +104,20 @@ def add_report_pages(pages: Pages) -> None:
             "analytics.html",
             chosen={"period_s": period_s, "by": by, "order": order},
             times=await reports.times(period_s, by, order, GROUPS_LISTED),
-            e2e=await reports.e2e(period_s),
             bill=await reports.bill(period_s),
             charts=charts | _host_charts(await reports.vitals(period_s), marks),
         )
 
     @router.get("/parts/changes")
     async def changes(period_s: PeriodS = 7 * DAY_S, before: Instant = None) -> Response:
-        """Apart from its page, since it takes as long as all the rest."""
+        """This and the next come apart from their page, since each takes as long as all the rest."""
         found = await reports.changes(period_s, before)
         return HTMLResponse(await render("analytics/changes.html", changes=found, period_s=period_s))
+
+    @router.get("/parts/e2e")
+    async def e2e(period_s: PeriodS = 7 * DAY_S) -> Response:
+        found = await reports.e2e(period_s)
+        return HTMLResponse(await render("analytics/e2e.html", e2e=found, now=found.period.until))
 
 
 def _queue_charts(queue: QueueSeries, marks: list[float]) -> dict[str, Chart]:
