@@ -60,9 +60,6 @@ class Box:
         assert done.returncode == 0, done.stderr + self.logs
         return json.loads(done.stdout)
 
-    def tool(self, *words):
-        assert self._run(words).returncode == 0
-
     def foreground(self, *arguments, user=JOB_USER, **env):
         """A plain runyard, in a terminal of this user's."""
         found = pwd.getpwnam(user)

@@ -4,13 +4,15 @@ import json
 import os
 import subprocess
 from contextlib import suppress
+from dataclasses import asdict
 
 import psutil
 import pytest
 
+from runyard.cli.status import problem_lines
 from runyard.core.reasons import Reason
 from runyard.insight.glance import NAME_CHARS
-from runyard.insight.wording import WORDING
+from runyard.insight.wording import WORDING, explain
 from tests.support.waiting import until
 from tests.system.jobs import HeldJob
 
@@ -23,6 +25,17 @@ def why(yard, text):
 
 def address(yard, job):
     return f"{yard.sandbox.url}/{job.repo}/actions/runs/{job.run_id}/job/{job.id}"
+
+
+def test_a_problem_that_many_hosts_share_is_told_once():
+    def problem(subject, reason):
+        return {"subject": subject, "why": asdict(explain(reason))}
+
+    down = [problem(f"host{number}", Reason.HOST_DOWN) for number in range(300)]
+    lines = list(problem_lines([*down, problem("full", Reason.DISK_LOW)]))
+    [first, second] = [line for line in lines if line.startswith("!")]
+    assert all(text in first for text in ("host0", "295", Reason.HOST_DOWN))
+    assert Reason.DISK_LOW in second
 
 
 def test_why_follows_a_job_from_the_queue_to_its_end(yard):

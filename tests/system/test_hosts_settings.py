@@ -1,10 +1,14 @@
 """Settings that change while `up` and `agent` run."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
+from runyard.app.membership import MEMORY_FILE
 from tests.support.agents import Hosts
 from tests.support.waiting import until
 from tests.system.jobs import HeldJob, succeeds
+
+A_DAY_AHEAD = "import time; time.time = lambda real=time.time: real() + 86400"
 
 
 def test_up_follows_its_config_file_and_outlasts_a_broken_one(new_yard, github):
@@ -28,14 +32,15 @@ def test_up_follows_its_config_file_and_outlasts_a_broken_one(new_yard, github):
     assert held.release() == "success"
 
 
-def test_an_agent_takes_work_only_in_its_hours_by_its_own_clock(tmp_path, github):
+def test_an_agent_takes_work_only_in_its_hours_by_its_own_clock_however_wrong(tmp_path, github):
     def around(offset_h):
         middle = datetime.now(UTC) + timedelta(hours=offset_h)
         return [f"{middle - timedelta(hours=1):%H:%M}-{middle + timedelta(hours=1):%H:%M}"]
 
     with Hosts(tmp_path, github) as hosts:
         agent = hosts.start().machine("desk", host={"hours": around(0)})
-        agent.env["TZ"] = "<+09>-9"
+        (tmp_path / "sitecustomize.py").write_text(A_DAY_AHEAD)
+        agent.env |= {"TZ": "<+09>-9", "PYTHONPATH": str(tmp_path)}
         agent.start("--join", hosts.invite("desk"))
         job = github.queue_job("acme/app")
         until(lambda: hosts.host("desk")["slots"] and hosts.yard.state()["waiting_total"], "host and job")
@@ -45,3 +50,9 @@ def test_an_agent_takes_work_only_in_its_hours_by_its_own_clock(tmp_path, github
         agent.configure(host={"hours": around(9), "slots": 5})
         assert github.finished(job).conclusion == "success"
         assert hosts.host("desk")["slots"] == 5
+        until(lambda: hosts.host("desk")["used"] == 0, "the slot to be free")
+        assert (hosts.host("desk")["link"], hosts.host("desk")["blocked"]) == ("connected", None)
+        [seen] = hosts.yard.api("/api/why", params={"job": job.id}).json()["jobs"]
+        assert seen["host"] == "desk"
+        assert seen["started_at"] <= hosts.yard.state()["now"]
+        assert json.loads((agent.state_dir / MEMORY_FILE).read_text()).popitem()[1]["epoch"] > 0

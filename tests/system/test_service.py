@@ -92,9 +92,9 @@ def test_services_take_over_from_up_mid_job_and_keep_the_credential_from_jobs(bo
     assert box.foreground("status").wait(30) == 1
     assert box.foreground("up", "--repo", "acme/app", GITHUB_TOKEN=github.token).wait(30) == 1
 
-    for role in ("controller", "agent"):
-        box.tool("systemctl", "restart", f"runyard-{role}.service")
-    box.report("service", "install")
+    box.report("service", "install")  # an upgrade, which restarts both
+    assert box.calls.count(["systemctl", "restart", "runyard-agent.service"]) == 2
+    assert box.calls.count(["systemctl", "restart", "runyard-controller.service"]) == 2
     until(lambda: [host["used"] for host in box.report("status")["hosts"]] == [1], "one slot to be counted")
     go.touch()
     first, second = github.finished(first), github.finished(second, 90)
@@ -106,11 +106,15 @@ def test_services_take_over_from_up_mid_job_and_keep_the_credential_from_jobs(bo
 
 def test_on_a_mac_the_agent_is_in_the_login_session_and_uninstall_ends_no_job(box, github):
     box.mac = True
-    config = with_token_file(box, github)
+    urls = f"# My phone\n{github.url.replace('http', 'json')}/alerts\n"
+    box.give(box.home / "urls", urls, 0o600)
+    config = with_token_file(box, github, top={"alerts": {"urls_file": "~/urls"}})
     mine = config.read_text()
     with held_job(box, github) as (job, go):
         assert "secret-moved" in codes(box.report("service", "install"))
-    assert not (box.home / "token").exists()
+    assert not any((box.home / name).exists() for name in ("token", "urls"))
+    installed = tomllib.loads((box.root / "etc/runyard/controller/config.toml").read_text())
+    assert Path(installed["alerts"]["urls_file"]).read_text() == urls
     plist = box.home / "Library/LaunchAgents/runyard-agent.plist"
     assert ["launchctl", "bootstrap", f"gui/{pwd.getpwnam(JOB_USER).pw_uid}", str(plist)] in box.calls
 
@@ -127,6 +131,7 @@ def test_on_a_mac_the_agent_is_in_the_login_session_and_uninstall_ends_no_job(bo
     way_back = [line for line in afterwards if line.startswith("  ")]
     subprocess.run(["sh", "-ec", "\n".join(['sudo() { "$@"; }', *way_back])], check=True)
     assert (config.read_text(), (box.home / "token").read_text().strip()) == (mine, github.token)
+    assert (box.home / "urls").read_text() == urls
 
 
 def test_an_up_that_ran_as_root_hands_its_jobs_and_adopted_runners_to_the_job_user(box, github):

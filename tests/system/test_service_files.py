@@ -3,14 +3,19 @@ import plistlib
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
 
+from runyard.app import state_dir
+from runyard.app.errors import CannotStart
 from runyard.app.service import checks, configs, probe
 from runyard.app.service.units import Role, Service, launchd_plist, systemd_unit
+from runyard.config.extras import how_to_get
 from runyard.config.load import ConfigError, load_settings
 from runyard.host.account import Account
+from runyard.host.writers import first_writable
 
 AWKWARD = 'a b %h $HOME "c" \\ <&>'
 SOMEONE = Account("someone", 2**30, 2**30, "/", "/bin/sh")
@@ -33,6 +38,7 @@ def test_systemd_reads_the_unit_as_it_is_meant(role, tmp_path, require):
     )
     assert "KillMode: process" in dump.stdout
     assert "Restart: always" in dump.stdout
+    assert ("LimitNOFILESoft: 10240" in dump.stdout) == (role is Role.CONTROLLER)
     assert r'"a b %h \$HOME \"c\" \\ <&>"' in dump.stdout
 
 
@@ -42,6 +48,7 @@ def test_launchd_keeps_the_service_alive_and_its_jobs_too(role, tmp_path):
     keys = plistlib.loads(text.encode())
     assert keys["ProgramArguments"] == ["/bin/x", AWKWARD]
     assert keys["AbandonProcessGroup"] is keys["KeepAlive"] is keys["RunAtLoad"] is True
+    assert keys["ProcessType"] == "Interactive"
     assert ("UserName" in keys) == (role is Role.CONTROLLER)
 
 
@@ -50,12 +57,44 @@ def test_code_that_another_user_can_change_or_swap_is_found(tmp_path):
     file.parent.mkdir(parents=True)
     file.touch(0o644)
     (tmp_path / "link").symlink_to(file)
-    assert checks.first_writable(SOMEONE, [file.parent, tmp_path / "link"]) is None
+    assert first_writable(SOMEONE, [file.parent, tmp_path / "link"]) is None
     for opened in (file, tmp_path / "venv"):
         opened.chmod(0o777)
-        assert checks.first_writable(SOMEONE, [file.parent]) == opened
-        assert checks.first_writable(SOMEONE, [tmp_path / "link"]) == opened
+        assert first_writable(SOMEONE, [file.parent]) == opened
+        assert first_writable(SOMEONE, [tmp_path / "link"]) == opened
         opened.chmod(0o755)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root runs jobs as another user")
+def test_root_keeps_no_state_where_jobs_could_swap_it(tmp_path):
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    shutil.chown(theirs, "nobody")
+    (tmp_path / "link").symlink_to(theirs)
+    for folder in (theirs, theirs / "a/state", tmp_path / "link/state"):
+        with pytest.raises(CannotStart, match=str(theirs)), state_dir.claim(folder, "nobody"):
+            pass
+    assert not list(theirs.rglob("lock"))
+    with state_dir.claim(tmp_path / "state", "nobody"), state_dir.claim(theirs, "root"):
+        assert (tmp_path / "state/lock").exists()
+
+
+def test_a_runyard_that_sudo_would_not_find_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [each.code for each in checks.missing_command()] == ["not-on-path"]
+    (tmp_path / "runyard").symlink_to(Path(sysconfig.get_path("scripts"), "runyard"))
+    assert not list(checks.missing_command())
+
+
+@pytest.mark.parametrize(
+    ("receipt", "command"),
+    [("pipx_metadata.json", "pipx install"), ("uv-receipt.toml", "uv tool install"), ("x", "-m pip install")],
+)
+def test_an_extra_is_got_with_the_tool_that_installed_runyard(tmp_path, monkeypatch, receipt, command):
+    (tmp_path / receipt).touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    assert command in how_to_get("aws")
+    assert "'.[aws]'" in how_to_get("aws")
 
 
 def test_a_path_keeps_its_order_and_names_the_tools_that_are_lost(tmp_path):

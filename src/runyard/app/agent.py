@@ -79,7 +79,7 @@ class RemoteHost:
 async def run_agent(settings: Settings, invitation: Invitation | None) -> AsyncIterator[RemoteHost]:
     """Raises `CannotStart`, or `Refused` at any time. Leaving it ends no runner."""
     folder = settings.state_dir
-    with state_dir.claim(folder):
+    with state_dir.claim(folder, settings.host.run_as):
         saved = membership.saved(folder)
         if not (invitation := invitation or saved):
             raise CannotStart(

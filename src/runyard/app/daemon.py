@@ -19,6 +19,7 @@ from runyard.app.failover.peers import SHARED_LEASE_S, Peers, api_token
 from runyard.app.failover.relay import Relay
 from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
+from runyard.app.naming import some
 from runyard.app.sockets import listen_on, local_url
 from runyard.app.stores.copies import open_store
 from runyard.app.tasks import in_background
@@ -56,7 +57,6 @@ log = structlog.get_logger()
 
 WIND_DOWN_S = 20.0
 CHECK_CONTROLLER_EVERY_S = 1.0
-SUBJECTS_NAMED = 5
 LONE_HOLDER = "local"  # so a restart leads at once; the lock on the state folder keeps out any other
 
 
@@ -140,7 +140,7 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
             'see `runyard status`. To drive the pools from this machine, set it to "local" and deploy again.'
         )
     folder, secret_file = settings.state_dir, settings.github.webhook_secret_file
-    stack.enter_context(state_dir.claim(folder))
+    stack.enter_context(state_dir.claim(folder, settings.host.run_as))
     credential = find_credential(settings.github)
     secret = read_secret(secret_file) if secret_file else None
     github = await stack.enter_async_context(GitHub(settings.github.url, credential))
@@ -266,10 +266,5 @@ async def _check_github(github: GitHub, settings: Settings) -> None:
             subjects[problem].append(subject)
     if subjects:
         raise CannotStart(
-            "\n".join(f"{_some(names)}: {explain_problem(problem)}" for problem, names in subjects.items())
+            "\n".join(f"{some(names)}: {explain_problem(problem)}" for problem, names in subjects.items())
         )
-
-
-def _some(names: list[str]) -> str:
-    others = len(names) - SUBJECTS_NAMED
-    return ", ".join(names[:SUBJECTS_NAMED]) + (f" and {others} more" if others > 0 else "")

@@ -16,6 +16,7 @@ from runyard.admission import HOST
 from runyard.app.failover.peers import identity
 from runyard.app.failover.relay import Relay
 from runyard.app.sockets import advertised, listen_on
+from runyard.config.locate import default_config_file
 from runyard.config.settings import Settings
 from runyard.controller.loop import RETRY_S, Controller
 from runyard.core.commands import RemoveHost, Reply
@@ -130,7 +131,7 @@ class Hosts:
         agents = self.settings.agents
         if agents.listen is None:
             raise Declined(
-                f"No agent can connect yet. Add this to {self.settings.file or 'the config file'} "
+                f"No agent can connect yet. Add this to {self.settings.file or default_config_file()} "
                 'and restart runyard:\n\n[agents]\nlisten = "0.0.0.0:7879"'
             )
         if self._is_own(name):

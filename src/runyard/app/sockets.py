@@ -24,9 +24,14 @@ def listen_on(address: Address, key: str) -> socket.socket:
         ) from error
 
 
+def from_here(host: str) -> str:
+    """Where this machine reaches its own listener on `host`."""
+    return _LOOPBACK_FOR.get(host, host)
+
+
 def local_url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://{spell((_LOOPBACK_FOR.get(host, host), port))}"
+    return f"http://{spell((from_here(host), port))}"
 
 
 def advertised(listener: socket.socket, listen: Address, address: Address | None) -> tuple[Endpoint, ...]:

@@ -10,7 +10,9 @@ from pathlib import Path
 from runyard.app.errors import CannotStart
 from runyard.config import state_files
 from runyard.config.whole_files import write_whole
+from runyard.host.account import find_account
 from runyard.host.layout import make_folder
+from runyard.host.writers import first_writable_towards
 
 
 def make(state_dir: Path) -> None:
@@ -19,7 +21,7 @@ def make(state_dir: Path) -> None:
 
 
 @contextmanager
-def claim(state_dir: Path) -> Iterator[None]:
+def claim(state_dir: Path, run_as: str | None = None) -> Iterator[None]:
     """The kernel frees the lock with its holder, so there is never a stale one to remove."""
     if any(character.isspace() for character in str(state_dir.resolve())):
         raise CannotStart(
@@ -28,6 +30,7 @@ def claim(state_dir: Path) -> Iterator[None]:
         )
     make(state_dir)
     with writing_in(state_dir):
+        _check_closed_to_jobs(state_dir, run_as)
         lock = os.open(state_dir / state_files.LOCK, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:
@@ -43,6 +46,16 @@ def claim(state_dir: Path) -> Iterator[None]:
         yield
     finally:
         os.close(lock)
+
+
+def _check_closed_to_jobs(state_dir: Path, run_as: str | None) -> None:
+    """Else a job could put a link where root is about to write, or swap the store for its own."""
+    user = find_account(run_as) if run_as and os.geteuid() == 0 else None
+    if user and not user.is_ours and (folder := first_writable_towards(user, state_dir)):
+        raise CannotStart(
+            f"Jobs run as {user.name}, who can change {folder}, and so the files that root keeps in "
+            f"{state_dir}. Set state_dir to a folder such as /var/lib/runyard, or run this as {user.name}."
+        )
 
 
 def api_token(state_dir: Path) -> str:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from runyard.wire.messages import Refused
 
 log = structlog.get_logger()
 
-REFUSED_EXIT_CODE = 3  # starting it again will not help
+REFUSED_EXIT_CODE = 3
 _OWN_KEYS = {"state_dir", "host", "admission"}
 
 
@@ -28,10 +29,10 @@ def run_agent_command(config: Path | None, join: str | None, as_json: bool) -> N
     except BadInvitation as error:
         raise Failure(str(error), 2) from None
     start_log(as_json)
-    load = partial(_load, config)
-    settings = load()
+    settings = _load(config)
+    watch = ConfigWatch(config, partial(_reload, config, settings), settings)
     try:
-        uvloop.run(_run(settings, invitation, ConfigWatch(config, load, settings)))
+        uvloop.run(_run(settings, invitation, watch))
     except CannotStart as error:
         raise Failure(str(error)) from None
     except Refused as error:
@@ -43,6 +44,12 @@ def _load(config: Path | None) -> Settings:
     if others := sorted(read_document(settings.file).keys() - _OWN_KEYS):
         log.warning("keys ignored", says="These count only in the controller's config", keys=others)
     return settings
+
+
+def _reload(config: Path | None, first: Settings) -> Settings:
+    """With no change to the keys that are ignored, which would otherwise ask for a restart."""
+    written = _load(config)
+    return replace(first, file=written.file, state_dir=written.state_dir, host=written.host)
 
 
 async def _run(settings: Settings, invitation: Invitation | None, watch: ConfigWatch) -> None:

@@ -29,8 +29,7 @@ def ask(config: Path | None, method: str, path: str, body: object = None) -> Any
     else:
         status, answer = _ask_daemon(find_state_dir(config), method, path, body)
     if status >= 400:
-        detail = answer["detail"]  # a list, where the API refused the arguments
-        raise Failure(detail if isinstance(detail, str) else "; ".join(flaw["msg"] for flaw in detail))
+        raise Failure(answer["detail"])
     return answer
 
 

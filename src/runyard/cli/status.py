@@ -1,6 +1,7 @@
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from runyard.app.naming import some
 from runyard.cli.terminal import Document, counted, duration, table
 
 WAITING_SHOWN = 20
@@ -43,9 +44,13 @@ def sentence(why: Document) -> str:
 
 
 def problem_lines(problems: list[Document]) -> Iterator[str]:
+    """A cut cable gives a hundred hosts one problem, which is told once."""
+    subjects = defaultdict(list)
     for problem in problems:
-        yield f"! {problem['subject']}: {sentence(problem['why'])}"
-        if fix := problem["why"]["fix"]:
+        subjects[sentence(problem["why"]), problem["why"]["fix"]].append(problem["subject"])
+    for (says, fix), names in subjects.items():
+        yield f"! {some(names)}: {says}"
+        if fix:
             yield f"  {fix}."
 
 
@@ -136,7 +141,7 @@ def _queue_lines(state: Document) -> Iterator[str]:
         ]
     )
     if total > WAITING_SHOWN:
-        yield f"  and {total - WAITING_SHOWN:,} more; see `runyard why`"
+        yield f"  and {total - WAITING_SHOWN:,} more; see `runyard why JOB`"
 
 
 def _github_line(state: Document) -> str:

@@ -9,6 +9,7 @@ import uvloop
 
 from runyard.app.daemon import Daemon, run_daemon
 from runyard.app.errors import CannotStart
+from runyard.app.naming import some
 from runyard.app.reload import ConfigWatch
 from runyard.app.settings_edit import apply_audited
 from runyard.app.tasks import Interrupts, in_background
@@ -69,11 +70,10 @@ def _welcome(daemon: Daemon) -> list[str]:
     settings = daemon.settings
     policy, spec = settings.policy, settings.host.spec
     served = sorted({*policy.repos, *(f"{owner}/*" for owner in policy.owners), *policy.orgs})
-    names = ", ".join(served) if len(served) <= 5 else f"{', '.join(served[:5])} and {len(served) - 5} more"
     where = f"with {counted(spec.slots, 'slot')} on {spec.name}" if daemon.machine else "through agents"
     if settings.aws.pools and not (daemon.machine and spec.slots):
         where = "on EC2"
-    lines = [f"Serving {names} {where}, using {daemon.credential_source}."]
+    lines = [f"Serving {some(served)} {where}, using {daemon.credential_source}."]
     if daemon.machine and spec.slots:
         lines += [
             "To send a job here, put this in its workflow:",

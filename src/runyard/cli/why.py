@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 
-from runyard.cli.status import sentence
+from runyard.cli.status import WAITING_SHOWN, sentence
 from runyard.cli.terminal import Document, clock, duration, table
 
 
 def why_lines(answer: Document) -> Iterator[str]:
-    jobs = answer["jobs"]
+    jobs = answer["jobs"][:WAITING_SHOWN]
     if not jobs:
         yield "No job is waiting."
     for index, job in enumerate(jobs):
@@ -13,7 +13,7 @@ def why_lines(answer: Document) -> Iterator[str]:
             yield ""
         yield from _job_lines(job, answer["now"])
     if answer["total"] > len(jobs):
-        yield from ("", f"And {answer['total'] - len(jobs):,} more.")
+        yield from ("", f"And {answer['total'] - len(jobs):,} more. Name a job, or add --json.")
     if answer["story"]:
         yield ""
         yield from table(

@@ -70,21 +70,21 @@ def job_account(run_as: str | None) -> Account:
     return user
 
 
-def user_named(name: str | int) -> Account:
+def find_account(name: str | int) -> Account | None:
     try:
-        return _account(pwd.getpwuid(name) if isinstance(name, int) else pwd.getpwnam(name))
+        user = pwd.getpwuid(name) if isinstance(name, int) else pwd.getpwnam(name)
     except KeyError:
-        raise HostError(
-            f"there is no user {name!r} on this machine: create it, or change host.run_as"
-        ) from None
+        return None
+    return Account(user.pw_name, user.pw_uid, user.pw_gid, user.pw_dir, user.pw_shell or "/bin/sh")
+
+
+def user_named(name: str | int) -> Account:
+    if account := find_account(name):
+        return account
+    raise HostError(f"there is no user {name!r} on this machine: create it, or change host.run_as")
 
 
 def account_of(uid: int) -> Account:
-    try:
-        return _account(pwd.getpwuid(uid))
-    except KeyError:
-        raise HostError(f"there is no user {uid} on this machine: give the runner's folder to one") from None
-
-
-def _account(user: pwd.struct_passwd) -> Account:
-    return Account(user.pw_name, user.pw_uid, user.pw_gid, user.pw_dir, user.pw_shell or "/bin/sh")
+    if account := find_account(uid):
+        return account
+    raise HostError(f"there is no user {uid} on this machine: give the runner's folder to one")

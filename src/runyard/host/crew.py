@@ -142,9 +142,9 @@ class Crew:
     def do(self, chore: Chore) -> None:
         """A chore that fails costs only itself, and is not tried again at once."""
         name = chore.order.name if isinstance(chore, Start) else chore.name
-        if name in self._retry_at and time.monotonic() < self._retry_at[name]:
+        self._retry_at = {each: at for each, at in self._retry_at.items() if at > time.monotonic()}
+        if name in self._retry_at:
             return
-        self._retry_at.pop(name, None)
         try:
             match chore:
                 case Start():

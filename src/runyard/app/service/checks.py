@@ -2,16 +2,16 @@
 
 import grp
 import os
+import shlex
 import shutil
-import stat
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 import runyard
+from runyard.app.naming import some
 from runyard.app.service.steps import Caution, output_of, run_as
 from runyard.core.standing import Supervisor
 from runyard.host.account import Account
@@ -19,6 +19,7 @@ from runyard.host.errors import HostError
 from runyard.host.standing.files import read_service
 from runyard.host.standing.roll import Roll
 from runyard.host.standing.supervisors import sudoers_line
+from runyard.host.writers import first_writable
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 USUAL_TOOLS = ("git", "tar", "bash")
@@ -26,12 +27,10 @@ TOOLS_NAMED = 8
 _FLEETING = ("/tmp", "/private/tmp", "/var/folders", "/private/var/folders", "/run/user")
 _ROOT_IN_EFFECT = frozenset(("docker", "lxd", "incus-admin", "disk"))
 _REINSTALL = (
-    "Install it where root alone can write and everyone can read, with a Python of that kind: "
-    "`sudo python3 -m venv /opt/runyard`, `sudo /opt/runyard/bin/pip install runyard`, "
+    "Install it where root alone can write and everyone can read, with a Python of that kind. In runyard's "
+    "source folder: `sudo python3 -m venv /opt/runyard`, `sudo /opt/runyard/bin/pip install .`, "
     "then `sudo /opt/runyard/bin/runyard service install`"
 )
-
-_Suspect = tuple[str, os.stat_result, bool]  # the last: it is only on the way to a tree
 
 
 def check_runnable(user: Account) -> None:
@@ -46,48 +45,21 @@ def check_unwritable(rivals: Mapping[Account, str]) -> None:
     package = Path(runyard.__file__).parent
     libraries = (Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
     files = (Path(sys.executable), Path(sys.prefix, "pyvenv.cfg"))
-    suspects = list(_suspects({package, *libraries, *files}))
+    code = {package, *libraries, *files}
     for user, other in rivals.items():
-        if path := _first_open(user, suspects):
+        if path := first_writable(user, code):
             raise HostError(
                 f"{user.name} can change {path}, and so the code that {other} would run. {_REINSTALL}"
             )
 
 
-def first_writable(user: Account, tops: Iterable[Path]) -> Path | None:
-    """In the trees, or on the way to them. By owner and mode: access lists are not read."""
-    return _first_open(user, _suspects(tops))
-
-
-def _first_open(user: Account, suspects: Iterable[_Suspect]) -> Path | None:
-    groups = os.getgrouplist(user.name, user.gid)
-    for path, found, on_the_way in suspects:
-        shared = found.st_mode & (stat.S_IWGRP if found.st_gid in groups else stat.S_IWOTH)
-        if found.st_uid == user.uid or (shared and not (on_the_way and found.st_mode & stat.S_ISVTX)):
-            return Path(path)
-    return None
-
-
-def _suspects(tops: Iterable[Path]) -> Iterator[_Suspect]:
-    """All that is not root's alone. There are tens of thousands of files, so no `Path` is made for each."""
-    for top in sorted(filter(os.path.exists, tops)):
-        way = ((str(folder), True) for each in _hops(top) for folder in (*reversed(each.parents), each))
-        tree = (
-            (f"{folder}/{name}", False)
-            for folder, folders, files in os.walk(top)
-            for name in (*folders, *files)
-        )
-        for path, on_the_way in chain(way, [(str(top.resolve()), False)], tree):
-            found = os.lstat(path)
-            shared = found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            if (found.st_uid or shared) and not stat.S_ISLNK(found.st_mode):
-                yield path, found, on_the_way
-
-
-def _hops(path: Path) -> Iterator[Path]:
-    yield from (path, path.resolve())
-    if path.is_symlink():
-        yield from _hops(path.parent.resolve() / path.readlink())
+def missing_command() -> Iterator[Caution]:
+    """sudo has a PATH of its own, and a copy in a home folder is one that jobs may have changed."""
+    own, found = Path(sysconfig.get_path("scripts"), "runyard"), shutil.which("runyard")
+    if not found or Path(found).resolve() != own.resolve():
+        says = f"`sudo runyard` {f'runs {found}, another copy' if found else 'is not found'}."
+        link = f"sudo ln -sf {shlex.quote(str(own))} /usr/local/bin/runyard"
+        yield Caution("not-on-path", f"{says} Run `{link}`, and uninstall any other copy.")
 
 
 def lasting_path(user: Account, login_path: str) -> tuple[str, list[Caution]]:
@@ -100,14 +72,14 @@ def lasting_path(user: Account, login_path: str) -> tuple[str, list[Caution]]:
     ):
         tools = (name for name in sorted(os.listdir(entry)) if shutil.which(name, path=entry))
         if lost := [name for name in tools if not shutil.which(name, path=path)]:
-            says = f"{entry} is temporary, or closed to {user.name}, so jobs lose {_some(lost)}."
+            says = f"{entry} is temporary, or closed to {user.name}, so jobs lose {some(lost, TOOLS_NAMED)}."
             cautions.append(Caution("tools-lost", f"{says} Install them elsewhere, and see host.env.PATH."))
     return path, cautions
 
 
 def missing_tools(path: str) -> Iterator[Caution]:
     if missing := [name for name in USUAL_TOOLS if not shutil.which(name, path=path)]:
-        says = f"Jobs will not find {_some(missing)}: install what is missing, or change host.env.PATH."
+        says = f"Jobs will not find {some(missing)}: install what is missing, or change host.env.PATH."
         yield Caution("tools-missing", says)
 
 
@@ -147,8 +119,3 @@ def _lasts(user: Account, folder: Path) -> bool:
     if not folder.is_absolute() or any(map(folder.is_relative_to, _FLEETING)):
         return False
     return not folder.is_dir() or user.closed_folder(folder, os.X_OK) is None
-
-
-def _some(names: Sequence[str]) -> str:
-    others = len(names) - TOOLS_NAMED
-    return ", ".join(names[:TOOLS_NAMED]) + (f" and {others} more" if others > 0 else "")

@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from runyard.app import membership
+from runyard.app.service.platforms import is_mac
 from runyard.app.service.steps import Step, acting_as, output_of, wait_until
 from runyard.app.service.units import Service
+from runyard.app.sockets import from_here
 from runyard.config import state_files
 from runyard.config.settings import Address
 from runyard.host.errors import HostError
@@ -19,7 +21,6 @@ from runyard.wire.invitation import Invitation
 from runyard.wire.messages import Refused
 
 RUNYARD = (sys.executable, "-I", "-m", "runyard")
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def await_controller(controller: Service, config: Path, log: str) -> Step:
@@ -40,8 +41,9 @@ def join_beside(agent: Service, name: str, config: Path, listen: Address) -> Ste
     def invite_and_join() -> None:
         invited = json.loads(run(*RUNYARD, "host", "invite", name, "--json", "--config", config))
         invitation = Invitation.parse(invited["join"])
-        near = (_LOOPBACK_FOR.get(listen.host, listen.host), listen.port or invitation.addresses[0][1])
-        _join(agent, replace(invitation, addresses=(near,)))
+        near = (from_here(listen.host), listen.port or invitation.addresses[0][1])
+        # The rest stay, since another controller may be the one that leads.
+        _join(agent, replace(invitation, addresses=tuple(dict.fromkeys((near, *invitation.addresses)))))
 
     return Step(f"invite this machine as the host {name}, and join", invite_and_join)
 
@@ -60,9 +62,10 @@ def await_agent(agent: Service, log: str, connected: bool) -> Step:
             return False
         return bool(status["connected"]) or not connected
 
-    return Step(
-        "wait for the agent", lambda: wait_until(works, f"the agent did not start or connect: see `{log}`")
-    )
+    otherwise = f"the agent did not start or connect: see `{log}`"
+    if is_mac():  # which exempts a terminal's programs and daemons, but not a user's agents
+        otherwise += ", and allow Python in System Settings > Privacy & Security > Local Network"
+    return Step("wait for the agent", lambda: wait_until(works, otherwise))
 
 
 def _join(agent: Service, invitation: Invitation) -> None:

@@ -13,13 +13,14 @@ from runyard.app.service.origin import Origin, caller, find_origin, login_enviro
 from runyard.app.service.places import places
 from runyard.app.service.platforms import Platform, this_platform
 from runyard.app.service.probe import Reading
-from runyard.app.service.steps import Caution, Plan, Step, account_named, find_account
+from runyard.app.service.steps import Caution, Plan, Step, account_named
 from runyard.app.service.units import Role, Service, environment_text
 from runyard.config import state_files
 from runyard.config.editing import Draft
 from runyard.config.load import load_settings
-from runyard.host.account import Account
+from runyard.host.account import Account, find_account
 from runyard.host.errors import HostError
+from runyard.host.writers import first_writable
 from runyard.store.database import FILE_NAME as STORE
 from runyard.wire.invitation import Invitation
 
@@ -125,7 +126,7 @@ def _check_code(origin: Origin, platform: Platform, job_user: Account) -> None:
             checks.check_runnable(user)
     checks.check_unwritable(rivals)
     trusted = (Path(text) for name, text in _environment(origin).items() if name.startswith("SSL_CERT_"))
-    if origin.controller and (path := checks.first_writable(job_user, trusted)):
+    if origin.controller and (path := first_writable(job_user, trusted)):
         raise HostError(
             f"jobs could change whom the controller trusts, through {path}: move the certificates"
         )
@@ -171,6 +172,7 @@ class _Installation:
         if reading:
             self.cautions += checks.ways_to_root(self.job_user)
         self.cautions += checks.units_out_of_reach(self.job_user, agent.state_dir)
+        self.cautions += checks.missing_command()
         return Plan(todo, self.cautions, list(self._afterwards(agent)))
 
     def _agent_state(self) -> Path:
@@ -278,4 +280,4 @@ class _Installation:
         if reading := self.origin.controller:
             yield f"Serving {', '.join(reading.served)}. The fleet's settings: {files.controller_config}"
         yield f"Jobs run as {agent.user}. This machine's [host] and [admission]: {files.agent_config}"
-        yield "From now on, run commands with sudo, as in `sudo runyard status`: jobs must not be able to."
+        yield "From now on, run commands with sudo, as in `sudo runyard status`. That keeps them from jobs."

@@ -1,7 +1,6 @@
 """A plan is a list of steps, so that a dry run shows what the real one does. Each is safe to repeat."""
 
 import os
-import pwd
 import shlex
 import subprocess
 import time
@@ -12,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from runyard.config.whole_files import replace_file
-from runyard.host.account import Account
+from runyard.host.account import Account, find_account
 from runyard.host.errors import HostError
 from runyard.host.layout import make_folder
 from runyard.host.standing import users
@@ -103,14 +102,6 @@ def run_as(user: Account, environment: Mapping[str, str], words: list[str], give
     if done.returncode:
         raise HostError(f"{words[0]} failed as {user.name}: {done.stderr.decode(errors='replace')[-300:]}")
     return done.stdout
-
-
-def find_account(name: str) -> Account | None:
-    try:
-        user = pwd.getpwnam(name)
-    except KeyError:
-        return None
-    return Account(user.pw_name, user.pw_uid, user.pw_gid, user.pw_dir, user.pw_shell or "/bin/sh")
 
 
 def account_named(name: str) -> Account:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 RESTART_AFTER_S = 5
 STOP_WITHIN_S = 60  # the controller removes its idle runners first
-OPEN_FILES = 10_240  # launchd's default is 256
+OPEN_FILES = 10_240  # launchd gives 256 and systemd 1,024, and the controller needs one for each host
 
 
 class Role(StrEnum):
@@ -34,7 +34,7 @@ def systemd_unit(service: Service, environment_file: Path) -> str:
         # The kernel ending one job for its memory must not stop the agent, and all jobs share its task limit.
         ("OOMPolicy=continue", "TasksMax=infinity")
         if service.role is Role.AGENT
-        else ("UMask=0077", "NoNewPrivileges=yes")
+        else ("UMask=0077", "NoNewPrivileges=yes", f"LimitNOFILE={OPEN_FILES}")
     )
     lines = (
         "[Unit]",
@@ -63,8 +63,8 @@ def systemd_unit(service: Service, environment_file: Path) -> str:
 
 def launchd_plist(service: Service, environment: Mapping[str, str], log: Path) -> str:
     own = (
-        # No SessionCreate, which would cut jobs off from the login keychain. Other types are throttled.
-        {"LimitLoadToSessionType": "Aqua", "ProcessType": "Interactive"}
+        # No SessionCreate, which would cut jobs off from the login keychain.
+        {"LimitLoadToSessionType": "Aqua"}
         if service.role is Role.AGENT
         else {"UserName": service.user, "Umask": 0o077}
     )
@@ -74,6 +74,7 @@ def launchd_plist(service: Service, environment: Mapping[str, str], log: Path) -
         "EnvironmentVariables": dict(environment),
         "RunAtLoad": True,
         "KeepAlive": True,
+        "ProcessType": "Interactive",  # any other, or none, has its CPU and I/O throttled
         "AbandonProcessGroup": True,
         "ExitTimeOut": STOP_WITHIN_S,
         "SoftResourceLimits": {"NumberOfFiles": OPEN_FILES},
