@@ -172,3 +172,9 @@ def test_what_pasting_or_a_word_processor_leaves_is_named_and_no_value_is_quoted
     [(_, message)] = errors(content)
     assert cause in message
     assert "secret" not in message
+
+
+def test_some_other_file_gets_a_short_answer(errors):
+    found = errors("".join(f"key_{number} = 1\n" for number in range(8000)))
+    assert len(found) == 41
+    assert "7,960 more" in found[-1][1]

@@ -54,6 +54,11 @@ def test_a_proposal_stands_beside_the_current_settings(replay, tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_days_count_back_from_a_files_last_job(replay):
+    rows = [row(1).replace("03-14", "03-12"), row(2).replace("03-14T15", "03-13T16"), row(3)]
+    assert json.loads(replay(rows, "--days", "1", "--json"))["jobs"] == 2
+
+
 def test_advice_is_a_change_that_set_takes(replay):
     rows = [row(1), row(2), row(3)]
     assert "host.slots = 3" in replay(rows, "--advise", "--target-p95", "10")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 app = App(name="history", help="List, export and backfill past jobs.")
 
-_DAYS = validators.Number(gte=1, lte=36500)
+DAYS = validators.Number(gte=1, lte=36500)
 
 
 @app.command
@@ -44,7 +44,7 @@ def export(
     file: Annotated[Path | None, Parameter(help="Gzipped if it ends in .gz. Default: print it.")] = None,
     /,
     *,
-    days: Annotated[int | None, Parameter(help="Only the last N days.", validator=_DAYS)] = None,
+    days: Annotated[int | None, Parameter(help="Only the last N days.", validator=DAYS)] = None,
     repo: Annotated[tuple[str, ...], Parameter(help="Only this OWNER/NAME. Repeatable.")] = (),
     config: ConfigFile = None,
     json: Annotated[bool, Parameter(help="With FILE, print the summary as JSON.")] = False,
@@ -73,7 +73,7 @@ def export(
 @app.command
 def backfill(
     *,
-    days: Annotated[int, Parameter(help="How far back. Default: 30.", validator=_DAYS)] = 30,
+    days: Annotated[int, Parameter(help="How far back. Default: 30.", validator=DAYS)] = 30,
     repo: Annotated[
         tuple[str, ...], Parameter(help="OWNER/NAME or OWNER/*, in place of the config's. Repeatable.")
     ] = (),

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from runyard.cli.history import DAYS
 from runyard.cli.options import ConfigFile, Json
 
 
@@ -12,6 +13,7 @@ def replay(
     ] = None,
     /,
     *,
+    days: Annotated[int | None, Parameter(help="Only the history's last N days.", validator=DAYS)] = None,
     proposed: Annotated[Path | None, Parameter(help="A second config, to compare with the first.")] = None,
     changes: Annotated[
         tuple[str, ...],
@@ -37,5 +39,7 @@ def replay(
     from runyard.cli.replay_run import Choices, run_replay
 
     run_replay(
-        Choices(trace, config, proposed, changes, no_needs, ignore_labels, advise, target_p95, plot, json)
+        Choices(
+            trace, days, config, proposed, changes, no_needs, ignore_labels, advise, target_p95, plot, json
+        )
     )

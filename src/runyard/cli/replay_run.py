@@ -1,5 +1,7 @@
 import gc
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,10 +23,13 @@ from runyard.replay.whatif.plot import plot_svg
 from runyard.replay.whatif.reading import read_for
 from runyard.replay.whatif.setup import Known, Setup, setup_of
 
+DAY_S = 86_400
+
 
 @dataclass(frozen=True, slots=True)
 class Choices:
     trace: Path | None
+    days: int | None
     config: Path | None
     proposed: Path | None
     changes: tuple[str, ...]
@@ -43,7 +48,9 @@ def run_replay(choices: Choices) -> None:
         scenarios.append(load_scenario(choices.proposed or choices.config, choices.changes))
     known = _known(scenarios[0]) if any(each.replay.live for each in scenarios) else Known()
     setups = [setup_of(_with_flags(scenario, choices), known) for scenario in scenarios]
-    trace = _history(choices.trace, scenarios[0])
+    trace = (
+        _stored(scenarios[0], choices.days) if choices.trace is None else _read(choices.trace, choices.days)
+    )
     _check_something_runs(setups, trace)
 
     target_p95_s = TARGET_P95_S if choices.target_p95_s is None else choices.target_p95_s
@@ -92,15 +99,17 @@ def _known(scenario: Scenario) -> Known:
         raise Failure(str(error)) from None
 
 
-def _history(file: Path | None, scenario: Scenario) -> Trace:
-    if file is None:
-        from runyard.app.history import HistoryError, stored_jobs  # the store is slow to import
+def _stored(scenario: Scenario, days: int | None) -> Trace:
+    from runyard.app.history import HistoryError, stored_jobs  # the store is slow to import
 
-        fill_store(scenario.settings)
-        try:
-            return Trace(stored_jobs(scenario.settings), {})
-        except HistoryError as error:
-            raise Failure(str(error)) from None
+    fill_store(scenario.settings)
+    try:
+        return Trace(stored_jobs(scenario.settings, days and time.time() - days * DAY_S), {})
+    except HistoryError as error:
+        raise Failure(str(error)) from None
+
+
+def _read(file: Path, days: int | None) -> Trace:
     try:
         trace = read_trace(file)
     except TraceError as error:
@@ -112,7 +121,8 @@ def _history(file: Path | None, scenario: Scenario) -> Trace:
         raise Failure(
             f"{file} has no job to replay.{' Unusable rows:' * bool(trace.unusable)}{''.join(causes)}", 2
         )
-    return trace
+    since = trace.jobs[-1].queued_at - (days or math.inf) * DAY_S
+    return replace(trace, jobs=[job for job in trace.jobs if job.queued_at >= since])
 
 
 def _check_something_runs(setups: list[Setup], trace: Trace) -> None:

@@ -89,9 +89,12 @@ def _text_of(file: Path) -> str:
     except UnicodeDecodeError:
         problem = "it is not UTF-8; save it as UTF-8"
     else:
-        if len(text) <= limit and "\0" not in text:
+        if len(text) > limit:
+            problem = f"it is over the limit of {MAX_FILE_KB} KB; check that it is the {FILE_NAME}"
+        elif "\0" in text:
+            problem = "it is not UTF-8; save it as UTF-8"
+        else:
             return text
-        problem = f"it is not UTF-8 text of at most {MAX_FILE_KB} KB; check that it is the {FILE_NAME}"
     raise ConfigError(file, [("", problem)])
 
 
@@ -102,6 +105,7 @@ class _Conversion:
         self._scopes = scopes
         self._texts: dict[str, str] = {}
         self._lines: dict[str, int] = {}
+        self._room = MAX_FILE_KB * 1024  # for all values, with their variables filled in
 
     def read(self, text: str) -> None:
         for binding in parse_stream(io.StringIO(text)):
@@ -120,12 +124,19 @@ class _Conversion:
         elif hidden := _MENTION.search(value):
             fix = "close the quote, or give each setting a line of its own"
             self.errors.append((line, f"the value of {name} runs on into {hidden[1]}; {fix}"))
-        else:
-            # Against the file alone, so that the result does not depend on who runs this.
-            resolved = "".join(atom.resolve(self._texts) for atom in parse_variables(value))
-            self._texts[name], self._lines[name] = resolved[: MAX_FILE_KB * 1024].strip(), line
-            if name in _KNOWN and value.strip() and not self._texts[name]:
-                self.errors.append((line, f"{name} needs a variable from elsewhere; write the value itself"))
+        elif self._room >= 0:
+            self._resolve(line, name, value)
+
+    def _resolve(self, line: int, name: str, value: str) -> None:
+        """Against the file alone, so that the result does not depend on who runs this."""
+        parts = [atom.resolve(self._texts) for atom in parse_variables(value)]
+        self._room -= sum(map(len, parts))
+        if self._room < 0:
+            self.errors.append((line, f"the variables expand to over {MAX_FILE_KB} KB; write shorter values"))
+            return
+        self._texts[name], self._lines[name] = "".join(parts).strip(), line
+        if name in _KNOWN and value.strip() and not self._texts[name]:
+            self.errors.append((line, f"{name} needs a variable from elsewhere; write the value itself"))
 
     def _skip(self, line: int, written: str) -> None:
         if _LOGIC.match(written) or (_MENTION.search(written) and not written.startswith("export FLEET_")):
@@ -218,7 +229,7 @@ def _problems(key: tuple[str, ...], value: object) -> Iterator[str]:
     try:
         ConfigFile.model_validate(value, context=Context(None, None))
     except ValidationError as invalid:
-        yield from (describe(error)[1] for error in invalid.errors())
+        yield from (message for _, message in describe(invalid))
 
 
 def _words(text: str) -> list[str]:

@@ -42,7 +42,7 @@ def load_settings(file: Path | None, extra_repos: Sequence[str] = ()) -> Setting
     try:
         config = ConfigFile.model_validate(document, context=context)
     except ValidationError as invalid:
-        errors += map(describe, invalid.errors())
+        errors += describe(invalid)
     else:
         errors += launcher_errors(config.host.containers, config.host.kubernetes)
     errors += _lane_errors(_table(document, "host", "lanes"))

@@ -6,10 +6,13 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from runyard.config.fields import Table
 from runyard.config.schema import ANY_NAME, ConfigFile, Key, keys
+
+MOST_ERRORS = 40
 
 Location = Sequence[str | int]
 
@@ -39,8 +42,13 @@ _BOUNDS = {
 }
 
 
-def describe(error: ErrorDetails, file: type[Table] = ConfigFile) -> tuple[str, str]:
-    return dotted(error["loc"]), _message(error, file)
+def describe(invalid: ValidationError, file: type[Table] = ConfigFile) -> list[tuple[str, str]]:
+    """Each error as (dotted key, message). A file with very many is some other file, and is not read out."""
+    errors = invalid.errors()
+    described = [(dotted(error["loc"]), _message(error, file)) for error in errors[:MOST_ERRORS]]
+    if len(errors) > MOST_ERRORS:
+        described.append(("", f"and {len(errors) - MOST_ERRORS:,} more; check that it is the config file"))
+    return described
 
 
 def dotted(location: Location) -> str:

@@ -103,7 +103,7 @@ def load_scenario(file: Path | None, changes: Sequence[str] = ()) -> Scenario:
     try:
         replay = ScenarioFile.model_validate(table, context=Context(file, None)).replay
     except ValidationError as invalid:
-        errors += (describe(error, ScenarioFile) for error in invalid.errors())
+        errors += describe(invalid, ScenarioFile)
     if errors:
         raise ConfigError(None if changes else file, errors)
     return Scenario(replace(settings, file=file, state_dir=find_state_dir(file)), replay)
