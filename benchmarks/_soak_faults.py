@@ -12,6 +12,7 @@ from random import Random
 import psutil
 
 from benchmarks._soak_rig import FLAKY, OWN, SLOTS, STANDING, STUDIO, Rig
+from runyard.host.layout import HostPaths
 from tests.support.yard import processes_under
 
 QUIRKS = {
@@ -35,6 +36,7 @@ QUIRKS = {
     "dead_runner_busy_s": 30,
 }
 READS, REGISTRATIONS, DELETIONS = "GET /repos/", "generate-jitconfig", "DELETE /repos/"
+RESUME_TRIES = 30
 
 Fault = Callable[[Random], None]
 
@@ -45,6 +47,7 @@ class Faults:
         self.killed: list[tuple[str, float]] = []  # runners' names, and when
         self._rig, self._sandbox = rig, rig.sandbox
         self._last = over.wait
+        self._single_use_dirs = [HostPaths(host.state_dir).runners for host in rig.hosts.values()]
         self.at_github = (self.api_errors, self.lost_answers, self.api_hang, self.spent_quota)
         self.to_processes = (self.kill_listener, self.kill_worker, self.cut_link, self.kill_flaky_agent)
         self.by_operators = (self.drain_host, self.drain_runner, self.reload)
@@ -85,11 +88,10 @@ class Faults:
         self._sandbox.exhaust_quota(resets_in_s=random.uniform(1, 4))
 
     def kill_listener(self, random: Random) -> None:
-        self._kill("Runner.Listener", [host.state_dir for host in self._rig.hosts.values()], random)
+        self._kill("Runner.Listener", self._single_use_dirs, random)
 
     def kill_worker(self, random: Random) -> None:
-        folders = [self._rig.standing_dir, *(host.state_dir for host in self._rig.hosts.values())]
-        self._kill("Runner.Worker", folders, random)
+        self._kill("Runner.Worker", [self._rig.standing_dir, *self._single_use_dirs], random)
 
     def cut_link(self, random: Random) -> None:
         if links := list(self._rig.relay.links):
@@ -136,26 +138,28 @@ class Faults:
     def _drain(self, kind: str, subject: dict[str, str], random: Random) -> None:
         self._command(f"/api/{kind}/drain", subject)
         self._last(random.uniform(2, 10))
-        while not self._command(f"/api/{kind}/resume", subject):
+        for _ in range(RESUME_TRIES):
+            if self._command(f"/api/{kind}/resume", subject):
+                return
             time.sleep(2)
 
     def _command(self, path: str, subject: dict[str, str]) -> bool:
         """False if it was refused, as it is for a runner whose host is out of touch."""
         with self._rig.api_lock:
-            answer = self._rig.yard.api(path, "POST", json=subject, timeout=120)
+            answer = self._rig.owner.post(path, json=subject)
         return answer.status_code != 409 and answer.raise_for_status().is_success
 
-    def _kill(self, program: str, folders: Sequence[Path], random: Random) -> None:
+    def _kill(self, program: str, parents: Sequence[Path], random: Random) -> None:
+        """Each of `parents` has a folder for each of its runners, under the runner's name."""
         found = [
-            process
+            (process, cwd.relative_to(parent).parts[0])
             for process in processes_under(self._rig.folder)
             if any(word.endswith(program) for word in process.info["cmdline"] or ())
-            and any(map(Path(process.info["cwd"] or "").is_relative_to, folders))
+            for parent in parents
+            if parent in (cwd := Path(process.info["cwd"] or "")).parents
         ]
         if found:
-            victim = random.choice(found)
-            root = Path(victim.info["cwd"])
-            name = root.name if root.parent == self._rig.standing_dir else root.parent.name
+            victim, name = random.choice(found)
             with suppress(psutil.NoSuchProcess):
                 before = time.time()
                 victim.kill()

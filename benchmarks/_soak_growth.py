@@ -43,6 +43,7 @@ BACK_TO_IDLE = (
     "runners and jobs (processes)",
     "at GitHub (registrations)",
 )
+HISTORY, LOG, STANDING_FOLDERS = "history", "the controller's log", "standing runners' own logs"
 
 Reading = dict[str, float]
 
@@ -54,7 +55,7 @@ class Gauges:
         self._idle = self.read()
 
     def sample(self) -> None:
-        with suppress(psutil.NoSuchProcess):  # in a restart
+        with suppress(psutil.Error):  # in a restart
             self._readings.append((time.monotonic(), self.read()))
 
     def read(self) -> Reading:
@@ -79,8 +80,14 @@ class Gauges:
             "at GitHub (registrations)": len(rig.sandbox.runners()),
         }
 
-    def store_bytes(self) -> int:
-        return self._ask("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
+    def records_bytes(self) -> dict[str, int]:
+        """What grows with each job, and is meant to."""
+        [(store,)] = self._ask("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        return {
+            HISTORY: store,
+            LOG: self._rig.yard.log_file.stat().st_size,
+            STANDING_FOLDERS: sum(size for _, size in _files_in(self._rig.standing_dir)),
+        }
 
     def left_over(self) -> list[str]:
         """What has not come back to its level from before the work."""

@@ -5,6 +5,8 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx2
+
 from benchmarks.live import REAL_RUNNER
 from runyard.config import state_files
 from tests.support.agents import Hosts, free_port
@@ -56,11 +58,18 @@ class Rig(ExitStack):
         self._install_standing()
         self._add_bystanders()
         self.yard.start("--json")
+        self.owner = self.new_client(authorization=f"Bearer {self.yard.token}")
         for name, agent in hosts.agents.items():
             agent.start("--json", "--join", hosts.invite(name))
         for name in hosts.agents:
             hosts.await_ready(name)
         until(lambda: {*STANDING} <= standing_state(self.yard).keys(), "the standing runners", PATIENCE_S)
+
+    def new_client(self, **headers: str) -> httpx2.Client:
+        """It keeps no connection, which the controller might close just as it was used again."""
+        headers |= {"connection": "close"}
+        client = httpx2.Client(base_url=self.yard.url, headers=headers, trust_env=False, timeout=PATIENCE_S)
+        return self.enter_context(client)
 
     def secrets(self) -> list[str]:
         keys = [host.state_dir / state_files.AGENT_KEY for name, host in self.hosts.items() if name != OWN]

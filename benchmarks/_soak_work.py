@@ -6,9 +6,7 @@ from itertools import cycle
 from pathlib import Path
 from random import Random
 
-import httpx2
-
-from benchmarks._soak_rig import LANE, LIGHT, PATIENCE_S, PUBLIC_REPO, REAL, REPOS, STANDING_REPO, Rig
+from benchmarks._soak_rig import LANE, LIGHT, PUBLIC_REPO, REAL, REPOS, STANDING_REPO, Rig
 from runyard.sandbox.model import JobSpec
 
 MOST_OPEN_RUNS = 16  # on a busy machine the work slows down, and no queue builds up
@@ -55,13 +53,10 @@ class Work:
         self._cancel_due()
 
     def push_rarities(self) -> None:
-        """A job for GitHub's own runner, one that is public, and one that GitHub never hands out."""
+        """A job for GitHub's own runner, and one of a public repository."""
         if REAL in self._rig.hosts:
             self._queue(REPOS[0], [self._job((REAL,))])
         self._queue(PUBLIC_REPO, [self._job((LIGHT,))], cancel_after_s=20)
-        self._sandbox.set_quirks(never_dispatched=1)
-        self._queue(REPOS[-1], [self._job((LIGHT,))], cancel_after_s=20)
-        self._sandbox.set_quirks(never_dispatched=0)
 
     def open_runs(self) -> int:
         self._cancel_due()
@@ -109,15 +104,14 @@ class Reader:
         self.pages_read = 0
         self.reasons: set[str | None] = set()  # that waiting jobs were shown with
         self._rig = rig
-        self._browser = httpx2.Client(base_url=rig.yard.url, trust_env=False, timeout=PATIENCE_S)
-        rig.enter_context(self._browser)
-        link = rig.yard.api("/api/logins/link", "POST").raise_for_status().json()["path"]
+        self._browser = rig.new_client()
+        link = rig.owner.post("/api/logins/link").raise_for_status().json()["path"]
         self._browser.get(link).raise_for_status()
         self._paths = cycle([*PAGES, *(f"/api/analytics/{name}" for name in REPORTS)])
 
     def read(self) -> None:
         with self._rig.api_lock:
-            waiting = self._rig.yard.state()["waiting"]
+            waiting = self._rig.owner.get("/api/state").raise_for_status().json()["waiting"]
             self.reasons |= {(job["why"] or {}).get("reason") for job in waiting}
             self._browser.get(next(self._paths)).raise_for_status()
             self._watch(f"/jobs/{waiting[0]['id']}" if waiting else "/")

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks import Figures
 from benchmarks._soak_faults import Faults
-from benchmarks._soak_growth import Gauges
+from benchmarks._soak_growth import STANDING_FOLDERS, Gauges
 from benchmarks._soak_promises import LONGEST_WAIT_S, Promises, Registrations
 from benchmarks._soak_rig import STANDING, Rig
 from benchmarks._soak_work import Reader, Work
@@ -64,17 +64,17 @@ class _Soak:
 
     def run(self) -> tuple[Figures, list[str]]:
         rig, faults = self._rig, self._faults
-        store_before, busy_before_s = self._gauges.store_bytes(), self._busy_s()
+        records_before, busy_before_s = self._gauges.records_bytes(), self._busy_s()
         self._play()
         cores = (self._busy_s() - busy_before_s) / self._span_s
         left_over = self._settle()
         promises = Promises(rig, self._work, faults, self._reader, self._seen)
         levels, growth = self._gauges.judge(self._began, self._span_s)
-        jobs = len(promises.jobs)
         figures = promises.figures() | levels
+        for name, size in self._gauges.records_bytes().items():
+            jobs = [job for job in promises.jobs if name != STANDING_FOLDERS or job.runner_name in STANDING]
+            figures[f"{name} (bytes/job)"] = (size - records_before[name]) / len(jobs)
         figures |= {
-            "history (bytes/job)": (self._gauges.store_bytes() - store_before) / jobs,
-            "the controller's log (bytes/job)": rig.yard.log_file.stat().st_size / jobs,
             "dashboard and API (reads)": self._reader.pages_read,
             "faults": ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.struck.items()),
             "CPU (cores)": cores,
