@@ -83,6 +83,12 @@ def test_no_other_diagnosis_adds_a_runner(cause):
     assert (scene.why(jobs[1]).reason, scene.calls(IssueToken)) == (cause, [])
 
 
+def test_a_repo_with_no_runner_gets_no_first_one():
+    scene = scaling(slots=0)
+    jobs = overloaded(scene)
+    assert (scene.why(jobs[0]).reason, scene.calls(IssueToken)) == (Reason.UNSERVED, [])
+
+
 def test_a_failed_add_is_not_tried_again_at_once():
     scene = scaling(A)
     scene.api.mishap = lambda call: Mishap(Reason.MISSING_PERMISSION) if type(call) is IssueToken else None

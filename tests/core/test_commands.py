@@ -153,7 +153,7 @@ def test_a_runner_that_is_resumed_and_at_once_removed_is_deleted_only_when_it_ha
     scene.drain("a")
     scene.controller.tell([Commanded(-1, RESUME)])
     scene.until(lambda: scene.runners["a"].listener.alive)
-    assert scene.command(REMOVE, within_s=700).ok
+    assert scene.command(REMOVE, within_s=20).ok
     assert scene.github.registry.by_id == {}
 
 

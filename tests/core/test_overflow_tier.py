@@ -129,6 +129,31 @@ def test_a_dead_primary_runner_wakes_the_overflow():
     assert ("wake", Reason.PRIMARY_UNFIT) in scene.tended("(tiers)")
 
 
+def test_two_lost_runners_in_an_hour_wake_the_overflow():
+    scene = at_rest(*PAIR, slots=(4, 4))
+    for wakes in (False, True):
+        scene.running()
+        scene.runners["p"].crash()
+        scene.run_for(700)
+        assert ("s" in scene.online()) == wakes
+    assert scene.tended("(tiers)")[-1] == ("wake", Reason.PRIMARY_UNFIT)
+
+
+def test_an_old_job_that_no_overflow_runner_fits_does_not_wake_the_tier():
+    scene = at_rest(*PAIR, Installed("lib", scope=LIB), slots=(4, 4))
+    scene.running(LIB), scene.push(LIB)
+    scene.run_for(200)
+    assert scene.tended("(tiers)") == [("sleep", Reason.QUIET)]
+
+
+def test_an_old_job_that_an_idle_primary_runner_leaves_untaken_wakes_the_overflow():
+    scene = at_rest(*PAIR, slots=(4, 4))
+    scene.quirks.never_dispatched = 1
+    scene.push()
+    scene.run_for(200)
+    assert scene.tended("(tiers)")[-1] == ("wake", Reason.QUEUE_AGE)
+
+
 def test_a_primary_that_is_silent_for_three_minutes_wakes_the_overflow():
     scene = at_rest(*PAIR)
     scene.host.stop_agent()

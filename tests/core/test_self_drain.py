@@ -145,6 +145,18 @@ def test_a_slot_goes_to_a_runner_that_is_online_before_a_parked_one():
     assert scene.tended(parked) == [("drain", Reason.PARKED)]
 
 
+def test_one_job_releases_one_runner_however_slowly_that_comes_back():
+    scene = tiered(*ALONE, Installed("busy2", scope=LIB), slots=(2, 4))
+    fillers = [scene.running(LIB), scene.running(LIB)]
+    scene.run_for(68)
+    scene.delays.link_s = 4
+    job = scene.push()
+    for filler in fillers:
+        scene.end(filler)
+    scene.finish(job)
+    assert [what for name in ("p", "p2") for what, _ in scene.tended(name)].count("resume") == 1
+
+
 def test_a_runner_with_a_backlog_of_its_own_does_not_starve_a_parked_one():
     scene = tiered(BUSY, Installed("p"))
     wall = [scene.push(LIB, duration_s=50) for _ in range(3)]

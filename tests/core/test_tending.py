@@ -88,6 +88,15 @@ def test_a_deleted_marker_overrules_its_order_until_that_is_withdrawn_or_for_a_w
     assert runner.settle(drain(), after_s=wait_s) == [Mark, Stop, Mark]
 
 
+@pytest.mark.parametrize("owner", [OPERATOR, LAPSING])
+def test_a_deleted_marker_does_not_overrule_a_drain_of_another_kind(owner):
+    runner = drained(owner)
+    runner.settle(drain())
+    runner.marker = None
+    runner.settle(drain(LASTING))
+    assert runner.marker.owner == LASTING
+
+
 def test_a_missing_listener_is_dead_only_after_the_grace():
     runner = Runner(Activity.STOPPED)
     assert runner.settle(None) == runner.settle(None, after_s=tending.DEAD_AFTER_S - 1) == []

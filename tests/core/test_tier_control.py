@@ -5,6 +5,8 @@ import pytest
 from runyard.core.reasons import Reason
 from runyard.core.rules import Mode, Tiers
 from runyard.core.standing import LAPSING
+from runyard.insight.glance import glance
+from runyard.insight.state import fleet_state
 from tests.support.fleet import LIB, Installed, at_rest, tiered
 
 PAIR = (Installed("p"), Installed("s", "two"))
@@ -54,6 +56,26 @@ def test_observe_records_each_decision_and_changes_nothing():
     assert scene.tended("s") == [("would drain", Reason.OVERFLOW), ("would resume", Reason.TIER_AWAKE)]
     assert scene.tended("p")[-1] == ("would drain", Reason.SELF_DRAIN)
     assert [each.marker for each in scene.runners.values()] == [None] * 3
+
+
+def test_what_observe_would_drain_shows_in_the_state_and_the_glance():
+    scene = at_rest(*PAIR, mode=Mode.OBSERVE)
+    state = fleet_state(scene.fleet, scene.now, None)
+    (standby,) = state.hosts[1].standing
+    assert (standby.wanted.reason, standby.only_observed) == (Reason.OVERFLOW, True)
+    assert [host.drained for host in glance(state, []).hosts] == [0, 1]
+
+
+def test_the_state_shows_which_runner_a_freed_slot_is_for():
+    scene = tiered(BUSY, Installed("p"))
+    filler = scene.running(LIB)
+    scene.run_for(68)
+    job = scene.push()
+    scene.end(filler)
+    scene.until(lambda: ("resume", Reason.JOB_QUEUED) in scene.tended("p"))
+    state = fleet_state(scene.fleet, scene.now, None)
+    assert [(each.id, each.runner) for each in state.waiting] == [(job.id, "p")]
+    assert (state.hosts[0].used, state.hosts[0].slots) == (1, 1)
 
 
 def test_off_decides_nothing():

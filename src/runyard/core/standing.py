@@ -102,9 +102,7 @@ class StandingOrders:
 class Verdict(StrEnum):
     ADMITTED = "admitted"  # at once, or after `held_s`
     WOULD_HOLD = "would-hold"  # in observe mode
-    FAILED_OPEN = (
-        "failed-open"  # admitted with no slot: after `max_wait_s`, or because the hook could not work
-    )
+    FAILED_OPEN = "failed-open"  # admitted with no slot: after `max_wait_s`, or as the hook could not work
     CANCELLED = "cancelled"  # while it was held
 
 

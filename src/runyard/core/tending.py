@@ -83,7 +83,8 @@ class Ward:
     _since: float = 0  # when it last started or stopped
     _resumed: bool = False
     _lifting: bool = False
-    _overruled_at: float | None = None  # when an operator removed its marker
+    _overruled: str | None = None  # the owner of a marker that an operator removed
+    _overruled_at: float = 0
     _restarts_in_a_row: int = 0
     _back_off_until: float = 0
 
@@ -93,7 +94,7 @@ class Ward:
             self._since = now
         if old.marker and not glimpse.marker:
             if not self._lifting:
-                self.dormant, self._overruled_at = False, now
+                self.dormant, self._overruled, self._overruled_at = False, old.marker.owner, now
             self._resumed, self._lifting, self._since = True, False, now
         if glimpse.marker and glimpse.marker.owner not in OURS:
             self._lifting = False
@@ -129,12 +130,11 @@ class Ward:
     def chore(self, key: str, ordered: str | None, now: float) -> Chore | None:
         """`ordered` is the owner of the drain of ours that it should have."""
         marker = self.glimpse.marker
-        if ordered is None or (
-            self._overruled_at is not None and now - self._overruled_at >= OVERRULED_FOR_S
-        ):
-            self._overruled_at = None
+        # To remove a marker overrules that drain alone, and not one that is ordered next.
+        if ordered != self._overruled or now - self._overruled_at >= OVERRULED_FOR_S:
+            self._overruled = None
         if not marker:
-            if ordered and self._overruled_at is None:
+            if ordered and self._overruled is None:
                 return Mark(key, Marker(_DRAINING, int(now), ordered))
             return Revive(key) if self._should_revive(now) else None
         if marker.owner in OURS and marker.owner != ordered:

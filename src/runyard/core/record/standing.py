@@ -214,6 +214,7 @@ def job_moved(fleet: Fleet, demand: Demand) -> None:
     if runner is not None and runner.host is not None and _was_lost(demand):
         event(fleet, runner, "exited", Reason.RUNNER_LOST)
         failures.note_loss(fleet, runner.host, demand)
+        fleet.rematch = True  # its host may now be unfit, which wakes the next tier
     elif runner is not None and runner.host is None and job.status is JobStatus.COMPLETED:
         fleet.want_read(ListRunners(runner.scope))  # it may have been good for one job only
     elif runner is None and _is_on_stranger(fleet, job):
