@@ -139,7 +139,11 @@ def test_a_bad_line_is_refused_by_its_number(read, line):
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("content", [EVERYTHING.encode("utf-16"), b"#" * 300_000], ids=["utf-16", "huge"])
+@pytest.mark.parametrize(
+    "content",
+    [EVERYTHING.encode("utf-16"), b"#" * 300_000, f"A={'x' * 1000}\nB={'${A}' * 1000}"],
+    ids=["utf-16", "huge", "huge-once-expanded"],
+)
 def test_what_is_not_a_small_utf8_file_is_refused(read, content):
     with pytest.raises(ConfigError):
         read(content)
