@@ -13,6 +13,7 @@ from runyard.config.errors import ConfigError
 from runyard.config.locate import default_config_file, default_state_dir
 from runyard.host.errors import HostError
 from runyard.host.standing.records import standing_folders
+from runyard.host.standing.roll import Roll
 
 MINE = '# Mine\n[github]\nrepos = ["acme/site"]  # the first\n\n[host]\nslots = 8\n'
 FLEET_ENV = (
@@ -97,6 +98,14 @@ def test_each_bad_folder_is_skipped_with_its_reason_and_stops_no_other(fleet, tm
         "empty": "no-runner",
         "missing": "unreadable",
     }
+
+
+def test_the_oldest_runner_of_a_repo_is_its_first_instance(fleet):
+    runner(fleet / "extra", agentId=9)
+    runner(fleet / "original", agentId=2)
+    adopt_runners(None, [fleet], None)
+    instances = {each.name: each.instance for each in Roll(default_state_dir()).read()}
+    assert instances == {"original": 1, "extra": 2}
 
 
 def test_a_tree_past_the_limit_is_refused(fleet, monkeypatch):

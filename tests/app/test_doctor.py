@@ -1,7 +1,9 @@
 import asyncio
 import json
+import os
 import threading
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import httpx2
@@ -13,9 +15,9 @@ from runyard.app.service import places
 from runyard.app.upkeep.report import UpkeepReport
 from runyard.cli.doctor import doctor
 from runyard.config.load import load_settings
-from runyard.host.standing.records import adopt
 from runyard.sandbox import standin
 from runyard.web.upkeep import upkeep_router
+from tests.host.standing_rig import adopt
 from tests.support.sandbox import running_sandbox
 from tests.support.yard import Yard
 
@@ -70,7 +72,8 @@ def test_many_faults_are_each_named(yard, examine):
     (yard.folder / "stand-in/bin/Runner.Listener.deps.json").write_text('"Runner.Listener/2.1.0"')
     sandbox.put_files("acme/app", {".github/workflows/ci.yml": WORKFLOW + "# ~/.cache/ms-playwright\n"})
     sandbox.set_quirks(clock_ahead_s=100, version_retires_at={"2.1.0": time.time() - 1000})
-    (yard.folder / "browsers").mkdir()
+    (yard.folder / "browsers/__dirlock").mkdir(parents=True)
+    os.utime(yard.folder / "browsers/__dirlock", (1, 1))
     for name, extra in (("a", ""), ("b", "ACTIONS_RUNNER_HOOK_JOB_STARTED=/gone.sh")):
         folder = standin.install(yard.folder / name)
         sandbox.register_standing(folder, "acme/app", name)
@@ -87,8 +90,21 @@ def test_many_faults_are_each_named(yard, examine):
     assert exit_code == 1
     faults = {"not-found", "runner-outdated", "disk-low", "hook-broken", "tool-missing"}
     warnings = {"clock-skew", "webhook-missing", "hook-missing", "browsers-shared", "browsers-named"}
-    assert found.keys() >= faults | warnings
+    assert found.keys() >= faults | warnings | {"stale-dirlock"}
     assert "check-failed" not in found
+
+
+def test_runners_that_are_alike_share_a_finding_and_each_cache_has_its_size(yard, capsys):
+    for name in "ab":
+        folder = standin.install(yard.folder / name)
+        yard.sandbox.register_standing(folder, "acme/app", name)
+        (folder / ".env").write_text(f"PLAYWRIGHT_BROWSERS_PATH={folder}/_browsers\n")
+        (folder / "_browsers/chromium-1").mkdir(parents=True)
+        (folder / "_browsers/chromium-1/chrome").write_bytes(bytes(2**20))
+        adopt(yard.state_dir, folder)
+    doctor(config=yard.config_file, json=True)
+    codes = Counter(each["code"] for each in json.loads(capsys.readouterr().out)["findings"])
+    assert (codes["standing"], codes["browser-cache"], codes["browsers-shared"]) == (1, 2, 0)
 
 
 def test_a_check_that_fails_or_hangs_stops_no_other(yard, examine, monkeypatch):

@@ -17,7 +17,8 @@ import psutil
 from runyard.core.hosts import Desired
 from runyard.core.standing import LAPSING, Activity, Errand, StandingOrders, Supervisor, Task, standing_key
 from runyard.host.agent import Agent
-from runyard.host.standing.records import adopt
+from runyard.host.standing.files import read_runner
+from runyard.host.standing.records import enrol
 from runyard.sandbox import standin
 from tests.host import services
 from tests.host.rig import Rig, processes_in, settings_for
@@ -28,6 +29,12 @@ SCOPE = "acme/app"
 
 def key(name):
     return standing_key(SCOPE, name)
+
+
+def adopt(state_dir, folder):
+    files = read_runner(folder)
+    assert enrol(state_dir, [files]) == {}
+    return files
 
 
 def serve_drain(state_dir, program, name):

@@ -12,9 +12,9 @@ from runyard.config.load import load_settings
 from runyard.host import trees
 from runyard.host.hook.rollout import Request, roll_out
 from runyard.host.standing.census import Census
-from runyard.host.standing.records import adopt
 from runyard.host.upkeep.litter import Guard, InUse, Kind, Litter, set_aside
 from tests.host.rig import OURSELVES
+from tests.host.standing_rig import adopt
 from tests.support.waiting import until
 
 

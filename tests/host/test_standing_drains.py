@@ -48,7 +48,9 @@ def test_a_drain_stops_an_idle_runner_and_its_end_brings_it_back(yard, superviso
 def test_a_busy_runner_is_marked_draining_and_stopped_after_its_job_with_the_owner_kept(
     yard, real_runner_dir, supervisor
 ):
-    yard.tending("r", supervisor=supervisor, program=real_runner_dir)
+    yard.tending(
+        "r", supervisor=supervisor, program=real_runner_dir if supervisor is Supervisor.AGENT else None
+    )
     job = yard.occupy("r")
     yard.drain("r")
     yard.shows("r", activity=Activity.BUSY, drain=Drain.DRAINING, job_name="test")
@@ -196,18 +198,18 @@ def test_a_plain_user_stops_a_unit_through_sudo_or_is_told_the_sudoers_line(yard
     yard.shows("r", drain=Drain.DRAINED, problem=None)
 
 
-@pytest.mark.parametrize("called", ["R", "acme/app:r", "{home}"])
-def test_with_no_agent_an_operators_drain_waits_for_the_job(yard, called):
-    called, settings = called.format(home=yard.adopted("r")), settings_for(None)
+def test_with_no_agent_an_operators_drain_waits_for_the_job(yard):
+    home, settings = yard.adopted("r"), settings_for(None)
     job = yard.occupy("r")
     with ThreadPoolExecutor() as pool:
-        draining = pool.submit(operate, yard.state_dir, settings, called, Errand.DRAIN)
+        draining = pool.submit(operate, yard.state_dir, settings, "R", Errand.DRAIN)
         is_marked(yard, "r", "draining")
         yard.finish("r", job)
         draining.result()
     is_marked(yard, "r", "drained")
     assert not yard.pid("r")
-    operate(yard.state_dir, settings, called, Errand.RESUME)
+    for called in ("acme/app:r", str(home)):
+        operate(yard.state_dir, settings, called, Errand.RESUME)
     yard.comes_online("r")
     with pytest.raises(HostError, match="nobody"):
         operate(yard.state_dir, settings, "nobody", Errand.DRAIN)

@@ -19,11 +19,10 @@ from runyard.core.standing import Activity, Errand, Supervisor, Verdict
 from runyard.host.account import job_account
 from runyard.host.errors import HostError
 from runyard.host.hook.site import HookSite
-from runyard.host.standing.records import adopt
 from runyard.host.standing.restart import restart_if_idle
 from runyard.host.standing.sight import Sight
 from tests.host.rig import OURSELVES, SPEC, is_gone, settings_for
-from tests.host.standing_rig import key
+from tests.host.standing_rig import adopt, key
 from tests.support.waiting import until
 
 ONE_SLOT = replace(SPEC, slots=1)

@@ -8,11 +8,15 @@ import pytest
 from runyard.core.standing import Activity, Drain, Supervisor
 from runyard.core.tending import Marker
 from runyard.host.errors import HostError
+from runyard.host.hook.files import MAX_FILE_KB
 from runyard.host.standing.files import read_runner
-from runyard.host.standing.records import adopt, disown, standing_folders
+from runyard.host.standing.records import disown, enrol, standing_folders
 from runyard.host.standing.restart import restart_if_idle
 from runyard.host.standing.roll import Roll
+from tests.host.standing_rig import adopt
 from tests.support.waiting import until
+
+SOUND = '{"agentId": 7, "agentName": "mini", "gitHubUrl": "https://github.example/acme"}'
 
 
 def registered(folder, name="mini", url="https://github.example/Acme/App", **more):
@@ -20,6 +24,10 @@ def registered(folder, name="mini", url="https://github.example/Acme/App", **mor
     fields = {"agentId": 7, "agentName": name, "gitHubUrl": url, **more}
     (folder / ".runner").write_text(json.dumps(fields), encoding="utf-8-sig")
     return folder
+
+
+def give_back(state_dir, folder):
+    assert disown(state_dir, [runner for runner in Roll(state_dir).read() if runner.folder == folder]) == {}
 
 
 def instances(state_dir):
@@ -36,7 +44,7 @@ def test_a_runner_is_read_as_config_sh_wrote_it(tmp_path):
     assert (files.supervisor, files.marker) == (Supervisor.SYSTEMD, Marker(Drain.DRAINED, 12, "tiers"))
 
 
-def test_a_single_use_runner_is_read_and_not_adopted(tmp_path):
+def test_a_single_use_runner_is_read_as_github_wrote_it(tmp_path):
     fields = {
         "AgentId": "168",
         "AgentName": "x",
@@ -45,13 +53,24 @@ def test_a_single_use_runner_is_read_and_not_adopted(tmp_path):
     }
     (tmp_path / ".runner").write_text(json.dumps(fields))
     assert (read_runner(tmp_path).github_id, read_runner(tmp_path).scope) == (168, "acme")
-    with pytest.raises(HostError, match="ephemeral"):
-        adopt(tmp_path / "state", tmp_path)
+    assert read_runner(tmp_path).ephemeral
 
 
 @pytest.mark.parametrize(
     ("filename", "text"),
-    [(".runner", ""), (".runner", "[]"), (".runner", '{"agentName": 3}'), (".service", "ssh.service")],
+    [
+        (".runner", ""),
+        (".runner", "[]"),
+        (".runner", '{"agentName": 3}'),
+        (".runner", "[" * 100_000),
+        (".runner", SOUND.replace("7", "1e999")),
+        (".runner", SOUND.replace("mini", "\\ud800")),
+        (".runner", SOUND.replace("mini", "\\u001b[2J")),
+        (".runner", SOUND.replace("/acme", "")),
+        (".runner", SOUND + " " * MAX_FILE_KB * 1024),
+        (".service", "ssh.service"),
+    ],
+    ids=lambda text: text[:20],
 )
 def test_a_file_that_is_not_a_runners_is_named_in_the_error(tmp_path, filename, text):
     folder = registered(tmp_path / "r")
@@ -68,7 +87,7 @@ def test_adopting_writes_nothing_into_the_folder_and_can_be_repeated_and_undone(
     adopt(state_dir, folder)
     adopt(state_dir, tmp_path / "link")
     assert standing_folders(state_dir) == [folder]
-    disown(state_dir, folder)
+    give_back(state_dir, folder)
     assert standing_folders(state_dir) == []
     assert folder.stat().st_ctime_ns == changed_at
 
@@ -85,8 +104,9 @@ def test_root_does_not_trust_or_take_over_a_list_that_jobs_can_edit(open_folder)
 
 def test_a_copy_of_an_adopted_runner_is_refused(tmp_path):
     adopt(tmp_path / "state", registered(tmp_path / "r"))
-    with pytest.raises(HostError, match="the same runner"):
-        adopt(tmp_path / "state", registered(tmp_path / "copy"))
+    others = [registered(tmp_path / "copy"), registered(tmp_path / "other", "other")]
+    assert list(enrol(tmp_path / "state", map(read_runner, others))) == [tmp_path / "copy"]
+    assert standing_folders(tmp_path / "state") == [tmp_path / "r", tmp_path / "other"]
 
 
 @pytest.mark.parametrize("names", list(permutations(["app", "app-2", "app-5"])))
@@ -101,9 +121,9 @@ def test_other_instances_keep_their_order_of_adoption_and_a_scope_keeps_a_first(
     for name in "zyxw":
         adopt(state_dir, registered(tmp_path / name, name))
     adopt(state_dir, registered(tmp_path / "lib", "lib-3", "https://github.example/acme/lib"))
-    disown(state_dir, tmp_path / "y")
+    give_back(state_dir, tmp_path / "y")
     assert instances(state_dir) == {"z": 1, "x": 3, "w": 4, "lib-3": 1}
-    disown(state_dir, tmp_path / "z")
+    give_back(state_dir, tmp_path / "z")
     assert instances(state_dir) == {"x": 1, "w": 4, "lib-3": 1}
 
 
@@ -115,7 +135,7 @@ def test_a_running_agent_follows_adoption_and_disowning_which_lifts_only_our_dra
     yard.drain("ours")
     for name in ("ours", "theirs"):
         yard.shows(name, drain=Drain.DRAINED)
-        disown(yard.state_dir, yard.home(name))
+        give_back(yard.state_dir, yard.home(name))
     until(lambda: len(yard.reports[-1].standing) == 1, "the agent to let them go")
     yard.comes_online("ours")
     assert yard.marker("ours") is None

@@ -14,8 +14,8 @@ from runyard.host.hook.site import HookSite
 from runyard.host.layout import Layout
 from runyard.host.standing.files import read_marker, swap_marker
 from runyard.host.standing.plots import Plots
-from runyard.host.standing.records import adopt
 from runyard.host.standing.rights import rights_of
+from tests.host.standing_rig import adopt
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for another user")
 NOBODY = pwd.getpwnam("nobody").pw_uid

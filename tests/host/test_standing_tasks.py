@@ -89,6 +89,11 @@ def test_a_task_is_done_once_also_across_a_restart_and_a_failed_add_leaves_nothi
     assert not list((yard.state_dir / "host/standing/runners").iterdir())
     assert yard.order(tasks=()).results == ()
 
+    (record,) = (yard.state_dir / "host/standing/tasks").iterdir()
+    os.utime(record, (1, 1))
+    yard.ask(Errand.DRAIN, "nobody")
+    assert not record.exists()
+
 
 @pytest.mark.parametrize("registers", [True, False])
 def test_an_add_that_the_agents_death_cut_short_is_finished_or_undone(yard, registers):

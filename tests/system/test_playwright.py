@@ -58,5 +58,5 @@ def test_a_retry_on_either_kind_of_runner_shows_once_as_flaky(
     assert found["install"]["count"] == 2
     assert found["wait"]["count"] >= 1
     yard.request("GET", yard.api("/api/logins/link", "POST").json()["path"])
-    page = yard.request("GET", "/analytics").raise_for_status().text
+    page = yard.request("GET", "/parts/e2e").raise_for_status().text
     assert page.count("&lt;b&gt;pays&lt;/b&gt; on a retry") == 2

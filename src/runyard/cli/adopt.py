@@ -66,7 +66,7 @@ def _adopted_lines(result: Document) -> Iterator[str]:
 
 def _next_steps(runners: list[Document]) -> Iterator[str]:
     yield from ("", "Next:", "  runyard status", "    Shows them, once runyard is running.")
-    yield "  runyard hooks install --apply"
+    yield "  runyard hooks install --apply --restart"
     yield '    With admission.mode = "observe", this records what would be held and delays nothing.'
     yield f"  runyard runner migrate {runners[0]['scope']}"
     yield "    Until it is migrated, a repository with adopted runners gets no single-use ones."

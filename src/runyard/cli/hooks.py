@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -87,18 +88,24 @@ def _entry(outcome: "Outcome") -> Document:
     }
 
 
+def _runner_lines(runner: Document) -> Iterator[str]:
+    yield from (step.replace(f"{runner['folder']}/", "DIR/") for step in runner["steps"])
+    if not (runner["steps"] or runner["error"]):
+        yield "nothing to change"
+    yield from (f"Warning: {warning}" for warning in runner["warnings"])
+    if runner["restart"]:
+        yield f"Restart: {runner['restart']}"
+    if runner["error"]:
+        yield f"Error: {runner['error']}"
+
+
 def _lines(document: Document) -> Iterator[str]:
     runners = document["runners"]
+    alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
     for runner in runners:
-        yield runner["folder"]
-        yield from (f"  {step}" for step in runner["steps"])
-        if not (runner["steps"] or runner["error"]):
-            yield "  nothing to change"
-        yield from (f"  Warning: {warning}" for warning in runner["warnings"])
-        if runner["restart"]:
-            yield f"  Restart: {runner['restart']}"
-        if runner["error"]:
-            yield f"  Error: {runner['error']}"
+        alike[tuple(_runner_lines(runner))].append(runner["folder"])
+    for lines, folders in alike.items():
+        yield from (*folders, *(f"  {line}" for line in lines))
     yield ""
     if not document["applied"]:
         yield "This was a dry run: nothing has changed. Add --apply to make the changes."

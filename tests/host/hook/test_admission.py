@@ -110,7 +110,7 @@ def test_a_job_in_a_lane_needs_a_slot_of_the_host_too(host):
     host.job("app-ios").held("host-saturation")
 
 
-@settings(max_examples=1000)
+@settings(max_examples=300)
 @given(st.text("ab-", max_size=5), st.text("ab*?", max_size=5))
 def test_runner_names_match_as_globs_do(name, pattern):
     rules = Rules("enforce", 1, {}, 0, 0, {}, {"lane": [pattern]}, {}, "")

@@ -28,7 +28,7 @@ from runyard.host.hook.envfile import EnvFile
 from runyard.host.hook.stubs import STAGES, stub_path
 from runyard.host.standing import records
 from runyard.host.standing.files import RunnerFiles, read_runner
-from runyard.host.standing.roll import Roll
+from runyard.host.standing.roll import Enrolled, Roll
 
 
 def adopt_runners(config: Path | None, tops: Sequence[Path], named_env: Path | None) -> Report:
@@ -49,8 +49,8 @@ def adopt_runners(config: Path | None, tops: Sequence[Path], named_env: Path | N
             if report.adopted:
                 _configure(configs, draft_of, url, env, report)
     except BaseException:
-        for folder in (runner.folder for runner in report.adopted if runner.new):
-            records.disown(configs.host.state_dir, Path(folder))
+        new, state_dir = {runner.folder for runner in report.adopted if runner.new}, configs.host.state_dir
+        records.disown(state_dir, [each for each in Roll(state_dir).read() if str(each.folder) in new])
         raise
     report.fleet_env = str(env_file) if env_file else None
     report.unconverted = env.unconverted
@@ -130,24 +130,34 @@ def _on(url: str, runners: list[RunnerFiles], report: Report) -> Iterator[Runner
 
 
 def _enrol(configs: Configs, runners: list[RunnerFiles], report: Report) -> None:
-    state_dir, taken = configs.host.state_dir, dict[str, Path]()
+    state_dir = configs.host.state_dir
     known = set(records.standing_folders(state_dir))
-    # Of two copies, the likelier original: `--replace` leaves the older id dead, and backups get suffixes.
-    for runner in sorted(runners, key=lambda r: (r.folder not in known, -r.github_id, r.folder)):
-        if runner.key in taken:
-            detail = f"it is the same runner as {taken[runner.key]}"
-            report.skipped.append(Skipped(str(runner.folder), Skip.DUPLICATE, detail))
-            continue
+    described: dict[RunnerFiles, Runner] = {}
+    for runner in _originals(runners, known, report):
         try:
             with as_host_error():
-                described = _describe(runner, new=runner.folder not in known)
-                records.adopt(state_dir, runner.folder)
+                described[runner] = _describe(runner, new=runner.folder not in known)
         except HostError as error:
             report.skipped.append(Skipped(str(runner.folder), Skip.REFUSED, str(error)))
-        else:
-            taken[runner.key] = runner.folder
-            report.adopted.append(described)
-    report.adopted.sort(key=lambda runner: runner.folder)
+    # The oldest first, so that it is the instance which the autoscaler never removes.
+    refused = records.enrol(state_dir, sorted(described, key=lambda runner: runner.github_id))
+    report.skipped += _refusals(refused)
+    adopted = (each for runner, each in described.items() if runner.folder not in refused)
+    report.adopted = sorted(adopted, key=lambda runner: runner.folder)
+
+
+def _originals(runners: list[RunnerFiles], known: set[Path], report: Report) -> list[RunnerFiles]:
+    """Of two copies, the likelier one: `--replace` leaves the older id dead, and backups get suffixes."""
+    originals: dict[str, RunnerFiles] = {}
+    for runner in sorted(runners, key=lambda r: (r.folder not in known, -r.github_id, r.folder)):
+        if (original := originals.setdefault(runner.key, runner)) is not runner:
+            detail = f"it is the same runner as {original.folder}"
+            report.skipped.append(Skipped(str(runner.folder), Skip.DUPLICATE, detail))
+    return list(originals.values())
+
+
+def _refusals(refused: dict[Path, str]) -> list[Skipped]:
+    return [Skipped(str(folder), Skip.REFUSED, why) for folder, why in refused.items()]
 
 
 def _describe(runner: RunnerFiles, new: bool) -> Runner:
@@ -205,15 +215,14 @@ def _cautions(configs: Configs) -> Iterator[str]:
 
 def _release(state_dir: Path, tops: Sequence[Path], report: Report) -> None:
     """By the record, as a folder may be gone, and by a search, which follows links."""
-    adopted = [runner.folder for runner in Roll(state_dir).read() if runner.adopted]
+    adopted = {runner: real_path(runner.folder) for runner in Roll(state_dir).read() if runner.adopted}
+    named: set[Enrolled] = set()
     for top in map(real_path, tops):
-        found = find_runner_folders([top], [])
-        under = [each for each in adopted if real_path(each).is_relative_to(top) or real_path(each) in found]
+        found = set(find_runner_folders([top], []))
+        under = {runner for runner, real in adopted.items() if real in found or real.is_relative_to(top)}
         if not under:
             report.skipped.append(Skipped(str(top), Skip.NOT_ADOPTED, "no adopted runner is in it"))
-        for folder in (folder for folder in under if str(folder) not in report.released):
-            try:
-                records.disown(state_dir, folder)
-                report.released.append(str(folder))
-            except HostError as error:
-                report.skipped.append(Skipped(str(folder), Skip.REFUSED, str(error)))
+        named |= under
+    refused = records.disown(state_dir, list(named))
+    report.skipped += _refusals(refused)
+    report.released = sorted(str(runner.folder) for runner in named if runner.folder not in refused)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from runyard.app.doctor.findings import Finding, Level, explained, some
+from runyard.app.doctor.findings import Finding, Level, explained, some, together
 from runyard.app.doctor.machine import runner_versions
 from runyard.app.doctor.visit import Visit, runs_jobs
 from runyard.config.locate import read_document
@@ -85,14 +85,9 @@ async def webhook(visit: Visit, github: GitHub) -> AsyncIterator[Finding]:
     if not scopes:
         says = "Which repositories to look at is known only to a running controller"
         yield Finding(Level.UNKNOWN, "webhook-unknown", says, "Start runyard, and run this again")
-    alike: defaultdict[Finding, list[str]] = defaultdict(list)
-    for scope, findings in zip(
-        scopes, await asyncio.gather(*(_hooks(visit, github, s) for s in scopes)), strict=True
-    ):
-        for finding in findings:
-            alike[finding].append(scope)
-    for finding, names in alike.items():
-        yield Finding(finding.level, finding.code, f"{some(names)}: {finding.says}", finding.fix)
+    found = zip(scopes, await asyncio.gather(*(_hooks(visit, github, s) for s in scopes)), strict=True)
+    for finding in together((scope, each) for scope, findings in found for each in findings):
+        yield finding
 
 
 def _discovered(visit: Visit) -> list[str]:

@@ -12,6 +12,7 @@ from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit, runs_jobs
 from runyard.app.service.places import Configs
 from runyard.aws.threads import aside
+from runyard.config.extras import how_to_get
 from runyard.config.settings import Settings
 from runyard.github.client import GitHub
 from runyard.github.credentials import Credential, CredentialError, find_credential
@@ -164,7 +165,7 @@ def _stack(visit: Visit) -> Iterator[Finding]:
 
         yield from stack(visit)
     else:
-        yield Finding(Level.FAULT, "no-boto3", "Pools need boto3", "Install runyard with its `aws` extra")
+        yield Finding(Level.FAULT, "no-boto3", "Pools need boto3", how_to_get("aws"))
 
 
 async def lambdas_state(settings: Settings) -> State | None:

@@ -1,5 +1,6 @@
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from runyard.insight.wording import Explanation
@@ -32,6 +33,14 @@ class Finding:
 def explained(level: Level, subject: str, why: Explanation) -> Finding:
     says = f"{subject}: {why.says}" + (f" ({why.evidence})" if why.evidence else "")
     return Finding(level, why.reason.value, says, why.fix or "Run this again; if it lasts, see runyard's log")
+
+
+def together(found: Iterable[tuple[str, Finding]]) -> list[Finding]:
+    """Each comes with the name of its subject. Those that are alike become one, which lists the names."""
+    alike: defaultdict[Finding, list[str]] = defaultdict(list)
+    for name, finding in found:
+        alike[finding].append(name)
+    return [replace(finding, says=f"{some(names)}: {finding.says}") for finding, names in alike.items()]
 
 
 def some(names: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from runyard.app.doctor.findings import Finding, Level, explained, some
 from runyard.app.doctor.visit import Visit
+from runyard.config.extras import how_to_get
 from runyard.config.settings import ContainerSettings, PodSettings
 from runyard.host.containers.platform import Platform, Trouble
 from runyard.insight.wording import explain_problem
@@ -22,7 +23,7 @@ def launcher(visit: Visit) -> Iterator[Finding]:
         _platform(settings).containers()
     except ImportError as error:
         says = f"[host.{extra}] needs {error.name}"
-        yield Finding(Level.FAULT, "no-extra", says, f"Install runyard with its `{extra}` extra")
+        yield Finding(Level.FAULT, "no-extra", says, how_to_get(extra))
     except Trouble as trouble:
         yield explained(Level.WARNING, "From this shell", explain_problem(trouble.problem))
     else:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-from runyard.app.doctor.findings import Finding, Level, explained
+from runyard.app.doctor.findings import Finding, Level, explained, together
 from runyard.app.doctor.visit import Visit
 from runyard.app.stores.url import has_password
-from runyard.app.upkeep.cleanup import vitals_at
+from runyard.app.upkeep.cleanup import nearest_existing, vitals_at
 from runyard.config import state_files
 from runyard.core.hosts import gate, is_near_floor
 from runyard.core.reasons import Reason
@@ -22,9 +22,10 @@ from runyard.host.hook.envfile import EnvFile
 from runyard.host.hook.site import HookSite
 from runyard.host.hook.stubs import STAGES
 from runyard.host.programs import checked_runner_dir, is_runner, missing_libraries, version_of
+from runyard.host.standing.census import Census
+from runyard.host.standing.files import work_folder
 from runyard.host.standing.roll import Enrolled
 from runyard.host.standing.sight import Sight
-from runyard.host.upkeep.standing import work_folder
 from runyard.insight.wording import explain
 
 _INSTALL_HOOKS = "Run `runyard hooks install --apply --restart`"
@@ -95,14 +96,18 @@ def disk(visit: Visit) -> Iterator[Finding]:
     grounds = visit.grounds
     yield _room(visit, grounds.paths.base)
     devices = {_device(grounds.paths.base)}
-    for work in map(work_folder, grounds.standing()):
+    for each in grounds.standing():
+        try:
+            work = work_folder(each.folder)
+        except HostError:
+            continue  # the check of the services says why
         if _device(work) not in devices:
             devices.add(_device(work))
             yield _room(visit, work)
 
 
 def _device(path: Path) -> int:
-    return next(filter(os.path.exists, (path, *path.parents))).stat().st_dev
+    return nearest_existing(path).stat().st_dev
 
 
 def _room(visit: Visit, folder: Path) -> Finding:
@@ -126,12 +131,15 @@ def hooks(visit: Visit) -> Iterator[Finding]:
         yield Finding(
             Level.OK, "no-standing-runners", "No standing runner is adopted, so none needs the hook"
         )
+    census, found = Census().take(), []
     for each in grounds.standing():
         try:
             scripts = [*map(EnvFile(each.folder).get, STAGES.values())]
-            yield from [*_missing_scripts(f"{each.folder}/.env", scripts)] or [_hook(visit, site, each)]
+            broken = [*_missing_scripts(".env", scripts)]
+            found += [(each.name, finding) for finding in broken or [_hook(visit, site, each, census)]]
         except HostError as error:
             yield from_error("env-unreadable", error)
+    yield from together(found)
 
 
 def _missing_scripts(where: str, scripts: list[str | None]) -> Iterator[Finding]:
@@ -143,17 +151,16 @@ def _missing_scripts(where: str, scripts: list[str | None]) -> Iterator[Finding]
             yield Finding(Level.FAULT, "hook-broken", says, "Restore that file, or take the line out")
 
 
-def _hook(visit: Visit, site: HookSite, runner: Enrolled) -> Finding:
+def _hook(visit: Visit, site: HookSite, runner: Enrolled, census: Census) -> Finding:
     mode = visit.here.host.admission.mode
     if not site.is_installed(runner.folder):
         if mode is Mode.OFF:
-            return Finding(Level.OK, "admission-off", "Admission is off, so no runner needs the hook")
-        says = f"{runner.name} has no hook, so its jobs are never held"
-        return Finding(Level.WARNING, "hook-missing", says, _INSTALL_HOOKS)
+            return Finding(Level.OK, "admission-off", "no hook, and none is needed while admission is off")
+        return Finding(Level.WARNING, "hook-missing", "no hook, so jobs are never held", _INSTALL_HOOKS)
     sight = Sight(runner.folder, runner.uid)
-    sight.look_afresh()
+    sight.look(census)
     changed_at = (runner.folder / ".env").lstat().st_mtime
     if (diary := sight.diary) and not diary.counted and diary.listener.started_at < changed_at:
-        says = f"{runner.name} has not been restarted since it got the hook"
+        says = "not restarted since the hook was installed"
         return Finding(Level.WARNING, "hook-not-loaded", says, _INSTALL_HOOKS)
-    return Finding(Level.OK, "hook", f"{runner.name} has the hook, in the mode {mode}")
+    return Finding(Level.OK, "hook", f"the hook is installed, in the mode {mode}")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from runyard.app.doctor.findings import Finding, Level, explained
+from runyard.app.doctor.findings import Finding, Level, explained, together
 from runyard.app.doctor.machine import from_error
 from runyard.app.doctor.visit import Visit, runs_jobs
 from runyard.app.service.places import places
@@ -16,6 +16,7 @@ from runyard.config import state_files
 from runyard.core.standing import Activity
 from runyard.host.account import account_of
 from runyard.host.errors import HostError
+from runyard.host.standing.census import Census
 from runyard.host.standing.disk import check_in_place
 from runyard.host.standing.files import read_runner
 from runyard.host.standing.roll import Enrolled
@@ -35,7 +36,8 @@ def services(visit: Visit) -> Iterator[Finding]:
     if visit.is_service or not visit.configs.has_controller:
         yield from _daemon(visit, Role.AGENT, visit.here.state_dir)
     if runs_jobs(visit.configs):
-        yield from map(_standing, visit.grounds.standing())
+        census = Census().take()
+        yield from together((each.name, _standing(each, census)) for each in visit.grounds.standing())
 
 
 def _daemon(visit: Visit, role: Role, state_dir: Path) -> Iterator[Finding]:
@@ -67,7 +69,7 @@ def _daemon(visit: Visit, role: Role, state_dir: Path) -> Iterator[Finding]:
             yield Finding(Level.FAULT, "agent-disconnected", says, fix)
 
 
-def _standing(runner: Enrolled) -> Finding:
+def _standing(runner: Enrolled, census: Census) -> Finding:
     try:
         check_in_place(runner.folder)
         files = read_runner(runner.folder)
@@ -76,15 +78,13 @@ def _standing(runner: Enrolled) -> Finding:
         if isinstance(error.__cause__, PermissionError):
             raise
         return from_error("runner-broken", error)
-    doing = Sight(runner.folder, runner.uid).look_afresh()
+    doing = Sight(runner.folder, runner.uid).look(census)
     if doing is Activity.STOPPED and not (files.marker or runner.dormant):
         fix = f"See the logs in {runner.folder}/_diag; `runyard runner resume {runner.name}` starts it"
-        return Finding(Level.FAULT, "runner-stopped", f"{runner.name} is stopped, and not drained", fix)
+        return Finding(Level.FAULT, "runner-stopped", "stopped, and not drained", fix)
     if doing is Activity.UNKNOWN:
-        return Finding(
-            Level.UNKNOWN, "no-access", f"{runner.name} cannot be seen", "Run `sudo runyard doctor`"
-        )
-    return Finding(Level.OK, "standing", f"{runner.name} is {files.marker.state if files.marker else doing}")
+        return Finding(Level.UNKNOWN, "no-access", "hidden from this user", "Run `sudo runyard doctor`")
+    return Finding(Level.OK, "standing", files.marker.state.value if files.marker else doing.value)
 
 
 def fleet(state: State) -> Iterator[Finding]:

@@ -60,8 +60,12 @@ def grounds_of(settings: Settings) -> Grounds:
     return Grounds(HostPaths(settings.state_dir), home, in_images=bool(settings.host.launcher))
 
 
+def nearest_existing(folder: Path) -> Path:
+    return next(filter(os.path.exists, (folder, *folder.parents)))
+
+
 def vitals_at(folder: Path) -> Vitals:
-    return Probes(next(filter(os.path.exists, (folder, *folder.parents)))).read()
+    return Probes(nearest_existing(folder)).read()
 
 
 def clean_up(settings: Settings, apply: bool = False, older_than_days: float | None = None) -> Cleanup:

@@ -37,7 +37,7 @@ def roll_out(settings: Settings, named: Sequence[Path], request: Request) -> lis
     if request.apply and not request.remove:
         with acting_as_agent(settings.state_dir):
             site.publish(settings.host, settings.file)
-    unique = dict.fromkeys(each.resolve() for each in folders)
+    unique = dict.fromkeys(each.resolve() for each in named or sorted(folders))
     return [_one(site, settings.state_dir, folder, request) for folder in unique]
 
 

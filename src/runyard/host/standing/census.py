@@ -98,6 +98,8 @@ class Census:
             self._members.pop(pid, None)
         elif not known or (known.role, known.process) != (member.role, member.process):
             self._members[pid] = member
+            if member.started_at > time.time() - _YOUNG_S:  # a listener's fork may be about to be a Worker
+                self._young.setdefault(pid, time.monotonic() + _YOUNG_S)
 
     def _index(self) -> None:
         # The oldest wins: a fork looks like its parent until it becomes something else.

@@ -29,10 +29,9 @@ class Chores:
         self._writers = ThreadPoolExecutor(2, "mark")
         self._commands = ThreadPoolExecutor(_THREADS, "tend")
         self._doing: dict[Tended, tuple[Chore, Future[Outcome | None]]] = {}
-        self._retry_at: dict[tuple[str, type[Chore]], float] = {}
 
     def begin(self, runner: Tended, chore: Chore, env: Mapping[str, str], now: float) -> None:
-        if runner in self._doing or time.monotonic() < self._retry_at.get((chore.key, type(chore)), 0):
+        if runner in self._doing or time.monotonic() < runner.retry_at.get(type(chore), 0):
             return
         runner.ward.began(chore, now)
         pool = self._writers if isinstance(chore, Mark | Lift) else self._commands
@@ -50,7 +49,7 @@ class Chores:
                 log.warning("a chore failed", chore=type(chore).__name__, runner=chore.key, error=str(error))
                 runner.problem = Problem(Reason.DEAD_SERVICE, str(error))
                 if not isinstance(chore, Revive):  # which has a back-off of its own
-                    self._retry_at[chore.key, type(chore)] = time.monotonic() + RETRY_AFTER_S
+                    runner.retry_at[type(chore)] = time.monotonic() + RETRY_AFTER_S
             elif future.result() is Outcome.MET_A_JOB:
                 log.warning("a job arrived as its runner stopped", runner=chore.key)
                 runner.races_lost += 1

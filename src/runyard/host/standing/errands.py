@@ -1,8 +1,9 @@
 """The controller's tasks, each done at most once: what is about to be done is on disk first."""
 
+import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,17 +55,30 @@ class Errands:
     def results(self, tasks: Iterable[Task]) -> tuple[TaskResult, ...]:
         return tuple(self._results[task.id] for task in tasks if task.id in self._results)
 
-    def begin(self, tasks: Iterable[Task], settings: HostSettings) -> None:
+    def begin(self, tasks: Collection[Task], settings: HostSettings) -> None:
         if self._begun is None:
             self._begun = {intent.id for intent in self._take_back(settings)}
         for task in tasks:
             if task.id not in self._begun and not self._awaits_program(task):
                 self._begun.add(task.id)
                 self._submit(_Intent(task.id, task.errand, task.key), task, settings)
+                self._begun -= self._forget_old(tasks)
 
     def close(self) -> None:
         for pool in (self._adder, self._others):
             pool.shutdown(cancel_futures=True)
+
+    def _forget_old(self, ordered: Collection[Task]) -> set[str]:
+        """Returns their ids. It is called for each new task, as nothing else makes the records grow."""
+        forgotten = set()
+        for task_id in set(self._results) - {task.id for task in ordered}:
+            path = self._path(task_id)
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime > _REMEMBERED_S:
+                    path.unlink()
+                    del self._results[task_id]
+                    forgotten.add(task_id)
+        return forgotten
 
     def _awaits_program(self, task: Task) -> bool:
         problem = self._yard.installs.status.not_ready
@@ -76,8 +90,6 @@ class Errands:
         for path in self._folder.glob("*.json"):
             try:
                 intent = _FORMAT.validate_json(path.read_bytes())
-                if intent.result and time.time() - path.stat().st_mtime > _REMEMBERED_S:
-                    path.unlink()
             except (OSError, ValueError) as error:
                 log.warning("a task's record could not be read", path=str(path), error=str(error))
                 continue

@@ -1,16 +1,20 @@
 """What a runner's folder says about it, and the one file that we write there: the drain marker."""
 
+import codecs
 import contextlib
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, HttpUrl, StringConstraints, ValidationError, model_validator
 
 from runyard.config.whole_files import write_whole
 from runyard.core.standing import Drain, Supervisor, standing_key
 from runyard.core.tending import OPERATOR, Marker
 from runyard.host.errors import HostError
+from runyard.host.hook.files import read_plain
 from runyard.host.standing.disk import text_of
 from runyard.host.standing.rights import rights_of
 
@@ -20,6 +24,21 @@ _SERVICES = {
     Supervisor.SYSTEMD: re.compile(r"actions\.runner\.[^/\s*?\[]+\.service"),
     Supervisor.LAUNCHD: re.compile(r"/(.*/)?actions\.runner\.[^/]+\.plist"),
 }
+
+
+class _Registration(BaseModel):
+    """`.runner`. The runner takes its names in any case, and GitHub's own copies have numbers as text."""
+
+    agentname: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^\P{Cc}{1,256}$")]
+    agentid: Annotated[int, Field(ge=0, lt=2**63)]
+    githuburl: HttpUrl
+    ephemeral: bool | None = None
+    workfolder: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_lower_case(cls, fields: Any) -> Any:
+        return {name.lower(): value for name, value in fields.items()} if isinstance(fields, dict) else fields
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,33 +62,35 @@ class RunnerFiles:
 def read_runner(folder: Path) -> RunnerFiles:
     folder = folder.resolve()
     try:
-        text, service, marker = text_of(folder / ".runner"), read_service(folder), read_marker(folder)
-        uid = 0 if text is None else folder.stat().st_uid or (folder / ".runner").lstat().st_uid
+        found, service, marker = _registration(folder), read_service(folder), read_marker(folder)
+        uid = folder.stat().st_uid or (folder / ".runner").lstat().st_uid
     except OSError as error:
         raise HostError(f"cannot read {folder} ({error.strerror}): run this as the runner's user") from error
-    if text is None:
-        raise HostError(f"{folder} has no .runner file: name a folder in which config.sh has been run")
-    try:
-        fields = {name.lower(): value for name, value in json.loads(text).items()}
-        name, github_id, url = (
-            fields["agentname"].strip(),
-            int(fields["agentid"]),
-            urlsplit(fields["githuburl"]),
-        )
-        scope = url.path.strip("/").lower()
-        if not (name and url.netloc and re.fullmatch(r"[^/]+(/[^/]+)?", scope)):
-            raise ValueError
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise HostError(
-            f"{folder}/.runner does not hold a runner's agentName, agentId and gitHubUrl: "
-            "register the runner again with config.sh"
-        ) from None
+    url = urlsplit(str(found.githuburl))
+    scope, server = url.path.strip("/").lower(), f"{url.scheme}://{url.netloc}"
+    if not re.fullmatch(r"[^/]+(/[^/]+)?", scope):
+        raise HostError(f"{folder}/.runner names no repository or organisation: register it with config.sh")
     if scope.startswith("enterprises/"):
         raise HostError(f"{folder} serves an enterprise: register it with an organisation or a repository")
-    ephemeral = str(fields.get("ephemeral")).lower() == "true"
     return RunnerFiles(
-        folder, name, github_id, scope, f"{url.scheme}://{url.netloc}", ephemeral, *service, marker, uid
+        folder, found.agentname, found.agentid, scope, server, bool(found.ephemeral), *service, marker, uid
     )
+
+
+def work_folder(folder: Path) -> Path:
+    return folder / (_registration(folder).workfolder or "_work")
+
+
+def _registration(folder: Path) -> _Registration:
+    path = folder / ".runner"
+    if (content := read_plain(path)) is None:
+        raise HostError(f"{folder} has no .runner file: name a folder in which config.sh has been run")
+    try:
+        return _Registration.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as invalid:
+        field = invalid.errors()[0]["loc"]
+        fault = f"has no usable {field[0]}" if field else "is not a JSON object in UTF-8"
+        raise HostError(f"{path} {fault}: correct it, or register the runner again with config.sh") from None
 
 
 def read_service(folder: Path) -> tuple[Supervisor, str]:

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from runyard.config.whole_files import write_whole
 from runyard.core.standing import LAPSING
-from runyard.host.errors import HostError
-from runyard.host.standing.disk import locked, standing_dir
-from runyard.host.standing.records import lift_drain
+from runyard.host.standing.disk import standing_dir
+from runyard.host.standing.records import lift_drains
 from runyard.host.standing.roll import Roll
 
 # It waits for the end of its input, and gives way as soon as the token in the file is not its own.
@@ -76,12 +75,8 @@ class Watcher:
 
 
 def _lift_all(state_dir: Path) -> None:
-    for runner in Roll(state_dir).read():
-        try:
-            with locked(runner.folder):
-                lift_drain(state_dir, runner, (LAPSING,))
-        except (HostError, OSError) as error:
-            print(f"{runner.key} could not be resumed: {error}")
+    for folder, why in lift_drains(state_dir, Roll(state_dir).read(), (LAPSING,)).items():
+        print(f"{folder} could not be resumed: {why}")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -62,40 +62,49 @@ class Roll:
         return next((runner for runner in self.read() if runner.key == key), None)
 
     def add(self, new: Enrolled, instance: int | None = None) -> None:
-        """A folder that is there already keeps its place, and takes the new registration."""
-        with self._changing() as runners:
-            old = next((runner for runner in runners if runner.folder.resolve() == new.folder), None)
-            if twin := next((r for r in runners if r.key == new.key and r is not old), None):
-                raise HostError(
-                    f"{new.folder} is the same runner as {twin.folder}: "
-                    f"if that one is not in use, run `runyard adopt --undo {twin.folder}`"
-                )
-            if old and old.key == new.key:
-                runners[runners.index(old)] = replace(old, folder=new.folder, github_id=new.github_id)
-                return
-            if old:
-                _drop(runners, old)
-            runners.append(replace(new, instance=_make_room(runners, new, instance)))
+        if refused := self.add_all([new], instance):
+            raise HostError(refused[new.folder])
 
-    def remove(self, folder: Path) -> None:
+    def add_all(self, newcomers: Iterable[Enrolled], instance: int | None = None) -> dict[Path, str]:
+        """Returns why each was refused, if any was. A folder that is there already keeps its place."""
+        refused = {}
         with self._changing() as runners:
-            for runner in [runner for runner in runners if runner.folder == folder]:
-                _drop(runners, runner)
+            key_at = {runner.folder.resolve(): key for key, runner in runners.items()}
+            for new in newcomers:
+                old, twin = runners.get(key_at.get(new.folder, "")), runners.get(new.key)
+                if twin and twin is not old:
+                    refused[new.folder] = (
+                        f"{new.folder} is the same runner as {twin.folder}: "
+                        f"if that one is not in use, run `runyard adopt --undo {twin.folder}`"
+                    )
+                elif twin:
+                    runners[new.key] = replace(twin, folder=new.folder, github_id=new.github_id)
+                else:
+                    if old:  # the folder has been registered again, as another runner
+                        _drop(runners, old.key)
+                    runners[new.key] = replace(new, instance=_make_room(runners, new, instance))
+        return refused
+
+    def remove(self, *folders: Path) -> None:
+        gone = set(folders)
+        with self._changing() as runners:
+            for key in [key for key, runner in runners.items() if runner.folder in gone]:
+                _drop(runners, key)
 
     def awaken(self, folder: Path) -> None:
         with self._changing() as runners:
-            runners[:] = [replace(r, dormant=False) if r.folder == folder else r for r in runners]
+            runners |= {key: replace(r, dormant=False) for key, r in runners.items() if r.folder == folder}
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[list[Enrolled]]:
+    def _changing(self) -> Iterator[dict[str, Enrolled]]:
         try:
             make_folder(self.path.parent)
             with locked(self.path.parent):
-                runners = self._load()
-                before = list(runners)
+                before = self._load()
+                runners = {runner.key: runner for runner in before}
                 yield runners
-                if runners != before:
-                    write_whole(self.path, _FORMAT.dump_json(runners, indent=1))
+                if (after := list(runners.values())) != before:
+                    write_whole(self.path, _FORMAT.dump_json(after, indent=1))
         except OSError as error:
             raise HostError(
                 f"cannot write {self.path} ({error.strerror}): fix that, and try again"
@@ -107,16 +116,16 @@ def split_suffix(name: str) -> tuple[str, int | None]:
     return (found[1], int(found[2])) if found else (name, None)
 
 
-def _make_room(runners: list[Enrolled], new: Enrolled, wanted: int | None) -> int:
+def _make_room(runners: dict[str, Enrolled], new: Enrolled, wanted: int | None) -> int:
     """`app-2` is instance 1 only until `app` comes, so the order of adoption does not matter."""
-    taken = {runner.instance: runner for runner in runners if runner.scope == new.scope}
+    taken = {runner.instance: runner for runner in runners.values() if runner.scope == new.scope}
     if not (first := taken.get(1)):
         return 1
     if wanted:
         return _free(taken, wanted)
     suffix, first_suffix = split_suffix(new.name)[1], split_suffix(first.name)[1]
     if first_suffix and (suffix or 0) < first_suffix:
-        runners[runners.index(first)] = replace(first, instance=_free(taken, first_suffix))
+        runners[first.key] = replace(first, instance=_free(taken, first_suffix))
         return 1
     return _free(taken, suffix)
 
@@ -125,9 +134,9 @@ def _free(taken: Collection[int], wanted: int | None) -> int:
     return wanted if wanted and wanted not in taken else next(n for n in count(2) if n not in taken)
 
 
-def _drop(runners: list[Enrolled], gone: Enrolled) -> None:
+def _drop(runners: dict[str, Enrolled], key: str) -> None:
     """A scope always has an instance 1, as that is the one which the autoscaler never removes."""
-    runners.remove(gone)
-    if gone.instance == 1 and (rest := [runner for runner in runners if runner.scope == gone.scope]):
+    gone = runners.pop(key)
+    if gone.instance == 1 and (rest := [runner for runner in runners.values() if runner.scope == gone.scope]):
         heir = min(rest, key=lambda runner: runner.instance)
-        runners[runners.index(heir)] = replace(heir, instance=1)
+        runners[heir.key] = replace(heir, instance=1)

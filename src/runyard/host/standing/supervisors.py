@@ -8,6 +8,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -26,11 +27,13 @@ from runyard.host.standing.rights import rights_of
 from runyard.host.standing.users import groups_of
 
 _COMMAND_TIMEOUT_S = 330.0  # the runner's unit allows five minutes for a stop
-_UNIT_NAME = re.compile(r'^SVC_NAME="(actions\.runner\.[A-Za-z0-9._-]+\.service)"$', re.MULTILINE)
+_UNLOAD_WITHIN_S = 35.0  # by when launchd has killed a service that does not exit
+_UNIT_NAME = re.compile(r'^SVC_NAME="(actions\.runner\.[A-Za-z0-9._ -]+\.service)"$', re.MULTILINE)
 _UNITS = Path("/etc/systemd/system")
 _UNIT = """[Unit]
 Description=GitHub Actions runner ({unit})
-After=network.target
+Wants=network-online.target
+After=network-online.target
 
 [Service]
 User={user}
@@ -162,7 +165,7 @@ def _install_unit(folder: Path, user: Account) -> None:
     """What `svc.sh install` does. Root must not run that: any job on this host can change it."""
     if not (named := _UNIT_NAME.search(text_of(folder / "svc.sh") or "")):
         raise HostError(f"{folder}/svc.sh names no plain unit: read it, then run `sudo ./svc.sh install`")
-    unit = named[1]
+    unit = named[1].replace(" ", "_")
     if not re.fullmatch(r"[\w/.+@-]+", str(folder)):
         raise HostError(f"a unit cannot name {folder}: keep runners in a path without spaces or signs")
     if (_UNITS / unit).exists():
@@ -180,7 +183,8 @@ def uninstall_unit(unit: str) -> None:
     if path := _property(unit, "FragmentPath"):
         try:
             run_as_root("systemctl", "disable", "--now", unit)
-            run_as_root("rm", "-f", path)
+            if Path(path).name == unit:  # that of a masked unit can be /dev/null
+                run_as_root("rm", "-f", path)
             run_as_root("systemctl", "daemon-reload")
         except HostError as error:
             raise HostError(f"{error}. Run `sudo ./svc.sh uninstall` in its folder, and try again") from error
@@ -196,12 +200,19 @@ def launchd_start(plist: str, uid: int) -> None:
 
 
 def launchd_stop(plist: str, uid: int) -> None:
-    if _is_loaded(target := _target(plist, uid)):
-        try:
-            run("launchctl", "bootout", target)
-        except HostError as error:
-            if "in progress" not in str(error):  # it does not wait for a slow exit
-                raise
+    """`bootout` does not wait for a slow exit, and a start before it is over would be undone by it."""
+    if not _is_loaded(target := _target(plist, uid)):
+        return
+    try:
+        run("launchctl", "bootout", target)
+    except HostError as error:
+        if "in progress" not in str(error) and _is_loaded(target):
+            raise
+    deadline = time.monotonic() + _UNLOAD_WITHIN_S
+    while _is_loaded(target):
+        if time.monotonic() > deadline:
+            raise HostError(f"launchd has not unloaded {target}: see `launchctl print {target}`")
+        time.sleep(0.1)
 
 
 def _target(plist: str, uid: int) -> str:

@@ -8,7 +8,7 @@ import psutil
 
 from runyard.core.reasons import Problem, Reason
 from runyard.core.standing import Activity, Drain, StandingReport, Supervisor
-from runyard.core.tending import JOBLESS, WORKING, Glimpse, Marker, Ward
+from runyard.core.tending import JOBLESS, WORKING, Chore, Glimpse, Marker, Ward
 from runyard.host.errors import HostError
 from runyard.host.hook.envfile import EnvFile
 from runyard.host.hook.site import HookSite
@@ -31,6 +31,8 @@ class Tended:
         self.lanes: frozenset[str] = frozenset()
         self.races_lost = 0
         self.problem: Problem | None = None
+        self.vetted = ""  # the last Worker that was considered for the ledger
+        self.retry_at: dict[type[Chore], float] = {}  # for each kind of chore that has failed
         self.entry_name = f"standing:{enrolled.folder}"
         self._site = site
         self._sight = Sight(enrolled.folder, enrolled.uid)

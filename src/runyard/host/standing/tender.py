@@ -41,7 +41,6 @@ class Tender:
         self._lanes_from: object = None
         self._saved_env: Mapping[str, str] | None = None
         self._store_at = 0.0
-        self._vetted: dict[str, str] = {}  # by runner, the last Worker that was considered for the ledger
 
     @property
     def is_empty(self) -> bool:
@@ -61,16 +60,12 @@ class Tender:
         """By folder, for the hook, which cannot know a runner's labels. None until orders have come."""
         if (labels := self._labels) is None:
             return None
-        lanes = self.settings.spec.lanes
-        return {
-            str(runner.enrolled.folder): names
-            for key, runner in self._runners.items()
-            if (
-                names := frozenset(
-                    lane.name for lane in lanes if lane.labels.intersection(labels.get(key, ()))
-                )
-            )
-        }
+        lanes, by_folder = self.settings.spec.lanes, {}
+        for key, runner in self._runners.items():
+            own = labels.get(key, frozenset())
+            if names := frozenset(lane.name for lane in lanes if lane.labels & own):
+                by_folder[str(runner.enrolled.folder)] = names
+        return by_folder
 
     def unentered(self, entries: list[Entry]) -> list[frozenset[str]]:
         """The lanes of each job that is not among these entries of the ledger."""
@@ -170,12 +165,10 @@ class Tender:
                 uncounted = not (entry and entry.admitted)
             else:
                 runner.note_hold(entries)
-                uncounted = (
-                    not entry and self._vetted.get(key) != worker.process and self._is_unhooked(runner)
-                )
+                uncounted = not entry and runner.vetted != worker.process and self._is_unhooked(runner)
             if uncounted:
                 ledger.hold(runner.entry_name, runner.lanes, (worker.process,))
-            self._vetted[key] = worker.process
+            runner.vetted = worker.process
 
     def _is_unhooked(self, runner: Tended) -> bool:
         return self.settings.admission.mode is Mode.OFF or runner.job_skips_hook()

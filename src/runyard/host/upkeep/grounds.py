@@ -13,12 +13,13 @@ from runyard.host.errors import HostError
 from runyard.host.hook.disk import GB
 from runyard.host.layout import HostPaths
 from runyard.host.standing.census import Census
+from runyard.host.standing.files import work_folder
 from runyard.host.standing.roll import Enrolled, Roll
 from runyard.host.trees import measure, subfolders
 from runyard.host.upkeep.litter import Litter
 from runyard.host.upkeep.own import own_litter
 from runyard.host.upkeep.shared import Home, home_of, shared_litter
-from runyard.host.upkeep.standing import standing_litter, work_folder
+from runyard.host.upkeep.standing import standing_litter
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,10 +33,10 @@ class Grounds:
 
     def standing_homes(self) -> Iterator[tuple[Enrolled, Home]]:
         """Less the runners whose folders cannot be read."""
-        census = Census()
+        census = Census().take()
         for runner in self.standing():
             with contextlib.suppress(OSError, HostError):
-                yield runner, home_of(runner, self.jobs, census.take())
+                yield runner, home_of(runner, self.jobs, census)
 
     def homes(self) -> list[Home]:
         homes = [] if self.in_images else [self.jobs]
@@ -46,11 +47,12 @@ class Grounds:
 
     def searches(self, logs_before: float) -> Iterator[Callable[[], Iterator[Litter]]]:
         """Apart, so that one that fails stops no other."""
+        census = Census()  # each later look then reads only the processes that are new
         yield partial(own_litter, self.paths)
         for runner in self.standing():
-            yield partial(standing_litter, self.paths, runner, logs_before)
+            yield partial(standing_litter, self.paths, runner, census, logs_before)
         for home in self.homes():
-            yield partial(shared_litter, self.paths, home)
+            yield partial(shared_litter, self.paths, home, census)
 
     def browser_caches(self) -> list[Cache]:
         own = self.paths.browsers
@@ -68,7 +70,7 @@ class Grounds:
         folders |= {home.derived_data: str(home.derived_data) for home in self.homes()}
         for runner in self.standing():
             with contextlib.suppress(OSError, HostError):
-                folders[work_folder(runner)] = f"work folder of {runner.name}"
+                folders[work_folder(runner.folder)] = f"work folder of {runner.name}"
         return sorted([*self.browser_caches(), *_sized(folders)], key=lambda cache: -cache.gb)
 
 

@@ -54,9 +54,8 @@ def _superseded(paths: HostPaths) -> Iterator[Litter]:
     installs = subfolders(paths.installs)
     if current := installs.get(settled_target(paths.installs / "current")):
         for name, found in installs.items():
-            if found.st_ctime < current.st_ctime and not name.startswith(
-                ASIDE
-            ):  # a later one is on its way in
+            # A later one is on its way in.
+            if found.st_ctime < current.st_ctime and not name.startswith(ASIDE):
                 yield Litter(Kind.RUNNER, paths.installs, (name,), _guard(paths, paths.installs / name))
     yield from leftovers_in(paths.installs, Guard())
 

@@ -59,16 +59,16 @@ def home_of(runner: Enrolled, jobs: Home, census: Census) -> Home:
     return Home(runner.uid, env | {name: text for name in names if (text := file.get(name))})
 
 
-def shared_litter(paths: HostPaths, home: Home) -> Iterator[Litter]:
+def shared_litter(paths: HostPaths, home: Home, census: Census) -> Iterator[Litter]:
     if cache := home.browsers:
-        guard, wanted = Guard(partial(_any_job, paths, home)), _wanted_revisions(cache)
+        guard, wanted = Guard(partial(_any_job, paths, home, census)), _wanted_revisions(cache)
         for name in _owned(cache, home):
             browser = BROWSER.fullmatch(name)
             if browser and browser[1] not in wanted and _INSTALLED in listing(cache / name):
                 yield Litter(Kind.BROWSERS, cache, (name,), guard)
         yield from dirlock_in(cache, guard)
         yield from leftovers_in(cache, guard)
-    guard = Guard(lambda: _any_job(paths, home) or _xcode(home))
+    guard = Guard(lambda: _any_job(paths, home, census) or _xcode(home))
     for name in _owned(home.derived_data, home):
         yield Litter(Kind.DERIVED_DATA, home.derived_data, (name,), guard)
     yield from leftovers_in(home.derived_data, guard)
@@ -90,10 +90,10 @@ def _wanted_revisions(cache: Path) -> set[str]:
     return wanted
 
 
-def _any_job(paths: HostPaths, home: Home) -> str:
+def _any_job(paths: HostPaths, home: Home, census: Census) -> str:
     """Of any runner, ours or not."""
     held = held_for_disk(paths)
-    for worker in Census().take().workers():
+    for worker in census.take().workers():
         if worker.uid == home.uid and worker.process not in held and _may_reach(worker.pid, home):
             return "a job is running that may use it"
     return ""

@@ -1,6 +1,5 @@
 """What piles up in a standing runner's folder."""
 
-import json
 import re
 import stat
 from collections.abc import Iterator
@@ -11,8 +10,9 @@ from runyard.core.standing import Activity
 from runyard.host.errors import HostError
 from runyard.host.layout import HostPaths
 from runyard.host.ledger import LOCK_TIMEOUT_S, FolderLock, Ledger
-from runyard.host.standing.census import Member, Presence
-from runyard.host.standing.disk import check_in_place, text_of
+from runyard.host.standing.census import Census, Member, Presence
+from runyard.host.standing.disk import check_in_place
+from runyard.host.standing.files import work_folder
 from runyard.host.standing.roll import Enrolled
 from runyard.host.standing.sight import Sight
 from runyard.host.trees import listing, subfolders
@@ -35,45 +35,37 @@ def held_for_disk(paths: HostPaths) -> set[str]:
     }
 
 
-def work_folder(runner: Enrolled) -> Path:
-    try:
-        fields = {
-            key.lower(): text for key, text in json.loads(text_of(runner.folder / ".runner") or "{}").items()
-        }
-        return runner.folder / Path(fields.get("workfolder") or "_work")
-    except (ValueError, TypeError, AttributeError):
-        raise HostError(f"{runner.folder}/.runner is damaged: register it again with config.sh") from None
-
-
-def standing_litter(paths: HostPaths, runner: Enrolled, logs_before: float) -> Iterator[Litter]:
+def standing_litter(
+    paths: HostPaths, runner: Enrolled, census: Census, logs_before: float
+) -> Iterator[Litter]:
     check_in_place(runner.folder)
     sight = Sight(runner.folder, runner.uid)
-    sight.look_afresh()
+    sight.look(census.take())
     worker = sight.presence.worker
     if is_held := worker is not None and worker.process in held_for_disk(paths):
         # The hook needs the ledger's lock to let its job go.
         lock = partial(FolderLock, str(paths.ledger), LOCK_TIMEOUT_S)
-        guard = Guard(partial(_job_of, paths, runner, worker), lock)
+        guard = Guard(partial(_job_of, paths, runner, census, worker), lock)
     else:
-        guard = Guard(partial(_job_of, paths, runner, None))
+        guard = Guard(partial(_job_of, paths, runner, census, None))
     yield from _logs(runner.folder / "_diag", sight.presence, guard, logs_before)
     yield from _superseded(runner.folder, guard)
     yield from _unpacked_update(runner, guard)
     yield from _checkouts(runner, guard, is_held)
 
 
-def _job_of(paths: HostPaths, runner: Enrolled, held: Member | None) -> str:
+def _job_of(paths: HostPaths, runner: Enrolled, census: Census, held: Member | None) -> str:
     if held and held.process in held_for_disk(paths):
         return ""
     return {
         Activity.BUSY: f"{runner.name} has a job",
         Activity.UNKNOWN: f"the processes of {runner.name} cannot be seen by this user",
-    }.get(Sight(runner.folder, runner.uid).look_afresh(), "")
+    }.get(Sight(runner.folder, runner.uid).look(census.take()), "")
 
 
 def _checkouts(runner: Enrolled, guard: Guard, is_held: bool) -> Iterator[Litter]:
     """People keep their own files here too, and any folder can be the work folder."""
-    work = work_folder(runner)
+    work = work_folder(runner.folder)
     if work.is_symlink():
         raise HostError(f"{work} is a link, and none is followed: put its target in .runner as workFolder")
     is_usual, mapping = work == runner.folder / "_work", work / _MAPPING
@@ -106,7 +98,7 @@ def _logs(diag: Path, presence: Presence, guard: Guard, before: float) -> Iterat
 
 def _unpacked_update(runner: Enrolled, guard: Guard) -> Iterator[Litter]:
     """A self-update also leaves the whole of what it downloaded."""
-    work, link = work_folder(runner), runner.folder / "bin"
+    work, link = work_folder(runner.folder), runner.folder / "bin"
     found = subfolders(work).get(_UPDATE) if settled_target(link) else None
     if found and found.st_uid == runner.uid and found.st_mtime <= link.lstat().st_mtime:  # else it is new
         yield Litter(Kind.RUNNER, work, (_UPDATE,), guard)
