@@ -51,7 +51,7 @@ async def drip(writer):
 
 
 @asynccontextmanager
-async def scripted_server(*replies):
+async def scripted_server(*replies, tls=None):
     """Gives the replies in order, and the last for ever."""
     server, connections = Server(), []
 
@@ -67,8 +67,8 @@ async def scripted_server(*replies):
                 await replies[min(len(server.requests), len(replies)) - 1](writer)
         writer.close()
 
-    async with await asyncio.start_server(converse, "127.0.0.1", 0) as listening:
-        server.url = f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+    async with await asyncio.start_server(converse, "127.0.0.1", 0, ssl=tls) as listening:
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
         try:
             yield server
         finally:

@@ -2,6 +2,8 @@ import asyncio
 import gzip
 import json
 import socket
+import ssl
+import subprocess
 
 import pytest
 
@@ -107,6 +109,24 @@ async def test_an_answer_is_read_up_to_its_limit_and_refused_past_it(scripted, m
     )
     assert isinstance(await answer(github, LIST), RunnersListed)
     assert "limit of 1 MiB" in (await failure(github, LIST)).detail
+
+
+async def test_https_is_kept_alive_and_needs_a_trusted_certificate(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [*make.split(), "-keyout", key, "-out", certificate]
+    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    credential = TokenCredential("the token", lambda: TOKEN)
+    async with scripted_server(reply(200, NONE), tls=tls) as server:
+        async with GitHub(server.url, credential) as github:
+            assert (await failure(github, LIST)).reason is Reason.GITHUB_UNREACHABLE
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        async with GitHub(server.url, credential) as github:
+            for _ in range(2):
+                assert isinstance(await answer(github, LIST), RunnersListed)
+    assert [request.connection for request in server.requests] == [1, 1]
 
 
 async def test_a_delete_is_not_repeated_on_a_broken_connection(scripted):

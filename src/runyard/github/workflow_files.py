@@ -54,7 +54,7 @@ def _workflows(body: bytes) -> list[Entry]:
     listed = decode(Listing, body).root
     if isinstance(listed, Entry):
         return []
-    return [each for each in listed if each.type == "file" and each.path.endswith((".yml", ".yaml"))]
+    return [each for each in listed if each.type == "file" and each.path.lower().endswith((".yml", ".yaml"))]
 
 
 def _check_limits(entries: tuple[Entry, ...]) -> None:
