@@ -19,6 +19,8 @@ from runyard.core.reasons import Problem, Reason
 from runyard.core.rental import Inventory, Loss, Missing, Pool, Posting
 from runyard.core.timers import Timers
 
+NAME_START = "ry-"  # of the runners of every fleet
+
 
 @dataclass(slots=True)
 class Outcome:
@@ -38,7 +40,7 @@ class Fleet:
 
     def __init__(self, fleet_id: str, epoch: int, policy: Policy, now: float) -> None:
         self.id = fleet_id
-        self.prefix = f"ry-{fleet_id}-"  # begins the name of every runner that is ours to touch
+        self.prefix = f"{NAME_START}{fleet_id}-"  # begins the name of every runner that is ours to touch
         self.epoch = epoch
         self.policy = policy
         self.started_at = now

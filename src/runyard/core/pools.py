@@ -37,9 +37,6 @@ class PoolSpec:
     burst_idle_s: float | None = None  # of the others
     boot_deadline_s: float = 900
     warm: bool = True
-    # Only a replay sets these, to stand for a pool of standing runners that watch their own idleness.
-    idle_check_s: float = 0
-    scatter: bool = False
 
     def host_spec(self, name: str) -> HostSpec:
         return HostSpec(

@@ -4,7 +4,6 @@ There is one matching. Its outcomes are to count on a runner that is there, to r
 runner, to launch a single-use one, or to make an idle one yield.
 """
 
-from collections.abc import Iterable
 from functools import partial
 
 from runyard import admission
@@ -151,7 +150,7 @@ def _serve(
     if not hosts:
         return False
     launches = launches and _may_register(draft, demand, terms)
-    for host in _in_turn(draft, hosts, demand) if launches or parked else ():
+    for host in reversed(hosts) if launches or parked else ():
         if host.name in parked and _release(draft, host, parked[host.name], demand):
             return True
         if launches and draft.is_open(host) and fits(host, job.labels, terms):
@@ -163,21 +162,6 @@ def _serve(
             draft.add_load(job.repo)
             return True
     return False
-
-
-def _in_turn(draft: Draft, hosts: list[Host], demand: Demand) -> Iterable[Host]:
-    """Tier order, in which a pool's oldest instance comes first, so that the others empty."""
-    first = hosts[-1].instance
-    if first is None or not first.pool.spec.scatter:
-        return reversed(hosts)
-    free = [
-        host
-        for host in hosts
-        if host.known_as == first.pool.name
-        for _ in range(host.spec.slots - draft.used(host)[admission.HOST])
-    ]
-    # Multiplying by the golden ratio spreads consecutive ids evenly.
-    return [free[int(demand.job.id * 0.6180339887 % 1 * len(free))], *reversed(hosts)] if free else hosts
 
 
 def _may_register(draft: Draft, demand: Demand, terms: Terms) -> bool:

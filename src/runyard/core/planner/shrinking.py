@@ -37,7 +37,8 @@ def shrink(draft: Draft, pool: Pool, worth: int) -> float:
         if pool.retired or left > pool.spec.max:
             at, reason = now, Reason.POOL_REMOVED
         elif instance.idle_since is not None and left > keep and at > now:
-            at, reason = min((at, reason), (_idle_until(instance, place, now), Reason.INSTANCE_IDLE))
+            window_s = 0 if pool.is_over_budget(now) else idle_window_s(pool, place)
+            at, reason = min((at, reason), (instance.idle_since + window_s, Reason.INSTANCE_IDLE))
         if now >= at:
             draft.add(Dismiss(host.name, reason))
             left -= 1
@@ -56,17 +57,6 @@ def _overdue(host: Host, instance: Instance) -> tuple[float, Reason]:
         return host.silent_since + SILENT_FOR_S, Reason.INSTANCE_UNFIT
     since = instance.unfit_since
     return math.inf if since is None else since + UNFIT_FOR_S, Reason.INSTANCE_UNFIT
-
-
-def _idle_until(instance: Instance, place: int, now: float) -> float:
-    assert instance.idle_since is not None
-    assert instance.ready_at is not None
-    pool = instance.pool
-    until = instance.idle_since + (0 if pool.is_over_budget(now) else idle_window_s(pool, place))
-    if every_s := pool.spec.idle_check_s:
-        checks = math.ceil((max(until, now - 1e-3) - instance.ready_at) / every_s)
-        return instance.ready_at + checks * every_s
-    return until
 
 
 def _end(draft: Draft, host: Host, instance: Instance) -> float:

@@ -19,6 +19,7 @@ from runyard.replay.whatif.figures import HOUR_S, Result, Tally
 from runyard.replay.whatif.lull import Lull, RunLull
 from runyard.replay.whatif.reading import Reading, read_for
 from runyard.replay.whatif.setup import Setup
+from runyard.replay.whatif.standing_pools import model_standing_pools
 from runyard.replay.workload import Workload
 from runyard.replay.world import World
 from runyard.sandbox.model import Job, JobSpec, Limits
@@ -126,6 +127,7 @@ def _delays(table: ReplayTable) -> Delays:
 
 def _equip(world: World, setup: Setup, repos: list[str]) -> None:
     world.cloud.weather.boot_s = setup.boot_s
+    model_standing_pools(world, setup.table)
     for machine in setup.machines:
         host = world.hosts[machine.spec.name]
         host.hook.settings = HookSettings(machine.admission_mode, setup.max_wait_s, setup.table.hook_poll_s)

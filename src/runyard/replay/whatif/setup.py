@@ -117,8 +117,8 @@ def _boot_s(pool: PoolSpec, table: ReplayTable, known: Known) -> float:
 
 
 def _modelled(pool: PoolSpec, table: ReplayTable) -> PoolSpec:
-    model = table.pools.get(pool.name, PoolModelTable())
-    return replace(pool, idle_check_s=model.idle_check_s, scatter=model.scatter)
+    """Standing runners are all there already, so none is warm."""
+    return replace(pool, warm=False) if table.pools.get(pool.name, PoolModelTable()).scatter else pool
 
 
 def _pool_errors(scenario: Scenario, boot_s: dict[str, float]) -> Iterator[tuple[str, str]]:
