@@ -1,5 +1,6 @@
 """The daemon's watch, through the real Apprise, to a receiver on loopback."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -12,6 +13,8 @@ from fastapi import FastAPI
 from structlog.testing import capture_logs
 
 from runyard.app.alerts.post import CannotSend, Destination, post, read_destinations
+from runyard.app.tasks import in_background
+from runyard.app.watch import rounds
 from runyard.app.watch.rounds import Watch
 from runyard.app.watch.versions import RetirementDates
 from runyard.config.errors import ConfigError
@@ -21,6 +24,7 @@ from tests.insight.fleets import Access, set_up
 from tests.store.conftest import sqlite_only
 from tests.support.fleet import Scene
 from tests.support.sandbox import running_sandbox
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 AT_ONCE = "[alerts]\nhost_down_s = 0\nclear_after_s = 0\n"
@@ -106,6 +110,15 @@ async def test_a_test_message_says_which_line_is_wrong(database, receiver, tmp_p
         (3, True),
     ]
     assert (receiver.taken, "secret" in answer.text) == ([("/secret", "success")], False)
+
+
+@sqlite_only
+async def test_a_file_of_urls_that_cannot_be_used_is_reported_at_the_start(database, monkeypatch):
+    monkeypatch.setattr(rounds, "LOOK_EVERY_S", 3600)
+    with capture_logs() as logged:
+        async with in_background(*rounds.watchers(Access(database, None, '[alerts]\nurls_file = "absent"'))):
+            await asyncio.to_thread(until, lambda: logged, "the complaint")
+    assert [line["event"] for line in logged] == ["alerts cannot be sent"]
 
 
 async def test_a_receiver_that_never_answers_is_given_up_on(monkeypatch):

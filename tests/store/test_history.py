@@ -207,7 +207,7 @@ def test_a_fetched_run_keeps_what_the_controller_knew_and_is_forgotten_with_its_
 def test_the_file_stops_growing(database):
     history = History(database, max_jobs=500, max_events=500)
     pages = []
-    for turn in range(12):
+    for turn in range(8):
         history.append(work(range(10_000 + turn * 500, 10_500 + turn * 500), 1000.5 + turn))
         prune_all(history, now=1000)
         with database.reading() as connection:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Table, func, inspect, select
 
+from runyard.store.bulk import insert_rows
 from runyard.store.controllers import Shared, settle_secret
 from runyard.store.database import Database, StoreError
 from runyard.store.tables import REVISIONS, fleet, metadata
@@ -39,9 +40,9 @@ def add_secrets(connection: Connection, secrets: Mapping[Shared, str]) -> None:
 
 
 def _copy_table(table: Table, old: Connection, new: Connection) -> int:
-    count = digest = 0
+    names, count, digest = table.c.keys(), 0, 0
     for rows in _batches(table, old):
-        new.execute(table.insert(), [row._asdict() for row in rows])
+        insert_rows(new, table, [dict(zip(names, row, strict=True)) for row in rows])
         count, digest = count + len(rows), digest + _digest(rows)
     if sum(map(_digest, _batches(table, new))) != digest:
         raise StoreError(f"The copy of the table {table.name} differs from it, so nothing was kept.")
