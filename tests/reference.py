@@ -20,7 +20,7 @@ def config_page():
 
 The file is `--config FILE`, else `$RUNYARD_CONFIG`, else `config.toml` in `~/.config/runyard` (on macOS,
 `~/Library/Application Support/runyard`). None is needed. It is TOML in UTF-8, up to {MAX_FILE_KB} KB, and its
-relative paths start from its own folder. A wrong file is refused with all its errors, and exit status 2.
+relative paths start from its own folder. A wrong file is refused with a list of its errors, and exit status 2.
 
 `up` and `agent` apply a saved file within 2 s. If it has errors, they log each and keep the old settings.
 These keys need a restart, and the log says so: {fixed}.
@@ -51,33 +51,28 @@ Every waiting job, action and problem has one. The commands, the API and the log
 
 
 def commands_page():
-    rows = "\n".join(_command_rows(app, ()))
+    sections = "\n".join(_command_sections(app, "runyard"))
     return f"""# Commands
 {NOTE}
 
-Each takes `--config FILE`, and `--json` where it reports. `runyard COMMAND --help` describes its options.
+Each takes `--config FILE`, and `--json` where it reports. The exit status is 0 for success and 2 for a wrong argument or
+config. Any other failure gives 1, unless the command's page says otherwise.
 
-| Command | Options | What it does |
-|---|---|---|
-{rows}
-"""
+{sections}"""
 
 
-def _command_rows(group, path):
+def _command_sections(group, path):
     for name in sorted(name for name in group if not name.startswith("-")):
         command = group[name]
-        if command.default_command is None:
-            yield from _command_rows(command, (*path, name))
-            continue
-        parameters = inspect.signature(command.default_command).parameters.values()
-        words = [each.name.upper() for each in parameters if each.kind is not each.KEYWORD_ONLY]
-        options = [
-            f"`--{each.name.replace('_', '-').strip('-')}`"
-            for each in parameters
-            if each.kind is each.KEYWORD_ONLY and each.name not in ("config", "json")
-        ]
-        summary = " ".join(inspect.getdoc(command.default_command).split("\n\n")[0].split())
-        yield f"| `{' '.join((*path, name, *words))}` | {', '.join(options)} | {summary} |"
+        if command.default_command is not None:
+            summary = " ".join(inspect.getdoc(command.default_command).split())
+            arguments = [
+                f"- `{argument.name}`: {argument.parameter.help or ''}".removesuffix(": ")
+                for argument in command.assemble_argument_collection()
+                if argument.name not in ("--config", "--json") and argument.show
+            ]
+            yield "\n".join((f"### `{path} {name}`", summary, *[""] * bool(arguments), *arguments, ""))
+        yield from _command_sections(command, f"{path} {name}")
 
 
 PAGES = {"config.md": config_page, "reasons.md": reasons_page, "commands.md": commands_page}

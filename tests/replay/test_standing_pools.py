@@ -33,5 +33,5 @@ def test_an_idle_instance_lasts_until_its_next_check(up_s):
 
 
 def test_scattered_jobs_keep_a_second_instance_from_emptying(up_s):
-    spans = [(0, 600)] * 3 + [(at, at + 30) for at in range(1200, 6000, 100)]
+    spans = [(0, 600)] * 3 + [(at, at + 30) for at in range(1200, 6000, 40)]
     assert up_s(spans, "replay.pools.ec2.scatter=true") > up_s(spans) + 3600
