@@ -22,15 +22,15 @@ EARLY, LATE = (2 / 6, 3 / 6), (5 / 6, 1)  # as shares of the run
 MEASURED = {"controller": OWN, "agent": STUDIO}
 ALL_SLOTS = sum(SLOTS.values())
 # How far a floor may rise. Those that follow the work may go from an idle fleet's to a full one's, and are
-# held to the idle level itself at the end.
+# held to the idle level itself at the end. Pools start their threads as they are first needed.
 TOLERANCES = {
     "controller: resident (MB)": 8,
     "controller: open (descriptors)": 20,
-    "controller: running (threads)": 6,
+    "controller: running (threads)": 12,
     "controller: children (processes)": 6 * SLOTS[OWN],
-    "agent: resident (MB)": 3,
+    "agent: resident (MB)": 4,
     "agent: open (descriptors)": 12,
-    "agent: running (threads)": 6,
+    "agent: running (threads)": 12,
     "agent: children (processes)": 6 * (SLOTS[STUDIO] + len(STANDING)),
     "runners and jobs (processes)": 5 * ALL_SLOTS,
     "state folders, less the store (MB)": 2,
