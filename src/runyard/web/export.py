@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from runyard.app.access import FleetAccess
 from runyard.insight.analytics.decisions import Only, Topic
 from runyard.insight.analytics.times import By, Order
-from runyard.replay.trace_cells import write_text
+from runyard.replay.trace.cells import write_text
 from runyard.store.blocks import DAY_S
 from runyard.web.analytics import Analytics, Cursor, PeriodS
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from runyard.replay.trace_model import Cause, Tally, Trace, TraceError, TraceJob, quoted
+from runyard.replay.trace.model import Cause, Tally, Trace, TraceError, TraceJob, quoted
 
 _FIX = "Save the output of: gh api --paginate repos/OWNER/REPO/actions/runs/RUN_ID/jobs"
 _REPO_IN_URL = re.compile(r"/([^/]+/[^/]+)/(?:actions/)?(?:runs|jobs)/\d")

@@ -6,9 +6,9 @@ import re
 import zlib
 from pathlib import Path
 
-from runyard.replay.trace_csv import read_csv, write_trace
-from runyard.replay.trace_json import read_json
-from runyard.replay.trace_model import Cause, Trace, TraceError, TraceJob, Unusable
+from runyard.replay.trace.listing import read_json
+from runyard.replay.trace.model import Cause, Trace, TraceError, TraceJob, Unusable
+from runyard.replay.trace.table import read_csv, write_trace
 
 __all__ = [
     "MAX_TRACE_BYTES",

@@ -10,8 +10,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import TextIO
 
-from runyard.replay import trace_cells as cells
-from runyard.replay.trace_model import Cause, Tally, Trace, TraceError, TraceJob, quoted
+from runyard.replay.trace import cells
+from runyard.replay.trace.model import Cause, Tally, Trace, TraceError, TraceJob, quoted
 
 _TIMES = ("queued_at", "started_at", "completed_at")
 _COLUMNS = ("job_id", "run_id", "repo", "workflow", "job", "labels", *_TIMES, "conclusion")
