@@ -81,7 +81,8 @@ def test_too_few_runners_is_certain_only_once_it_has_lasted():
     [
         ({}, Reason.GITHUB_DELAY),
         ({"hold": "waiting"}, Reason.CONCURRENCY_BLOCK),
-        ({"labels": ["macos-14"]}, Reason.GITHUB_HOSTED),
+        ({"labels": ["macos-14-xlarge"]}, Reason.GITHUB_HOSTED),
+        ({"labels": ["ubuntu-24.04-ppc64le"]}, Reason.LABEL_MISMATCH),
         ({"labels": ["Linux", "X64", "gfx1100"]}, Reason.LABEL_MISMATCH),
     ],
 )

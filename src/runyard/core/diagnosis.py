@@ -12,7 +12,9 @@ from runyard.core.standing import Activity, Drain
 SURE_AFTER_S = 15.0  # a runner that is just finishing would have taken the job by then
 
 # The lack of `self-hosted` proves nothing: jobs for own machines often leave it out.
-_GITHUB_IMAGE = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-[\w-]+)?")
+_GITHUB_IMAGE = re.compile(
+    r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-(arm|arm64|intel|large|xlarge|xl|vs\d{4}|\d+-?cores?))*"
+)
 
 
 def is_for_github(labels: frozenset[str]) -> bool:
