@@ -1,7 +1,7 @@
 """GitHub's list of runners against our single-use ones: which are left over, and which have vanished."""
 
 from runyard.core.facts import RunnersListed
-from runyard.core.fleet import Fleet
+from runyard.core.fleet import NAME_START, Fleet
 from runyard.core.journal import Stage
 from runyard.core.model import Runner
 from runyard.core.record import instances, runners
@@ -30,7 +30,7 @@ def listed(fleet: Fleet, fact: RunnersListed, listed_at: float) -> None:
 
 def _vouch(fleet: Fleet, runner: Runner, fact: RunnersListed) -> None:
     """A host's credential is good for that host alone, so its word deletes no runner but one named for it."""
-    named_for_it = runner.name.startswith("ry-") and f"-{runner.host.name}-" in runner.name
+    named_for_it = runner.name.startswith(NAME_START) and f"-{runner.host.name}-" in runner.name
     claimed = (runner.name, runner.github_id)
     runner.verified = False
     runner.vouched = named_for_it and any((each.name, each.id) == claimed for each in fact.runners)
