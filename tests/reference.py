@@ -20,7 +20,7 @@ def config_page():
 
 The file is `--config FILE`, else `$RUNYARD_CONFIG`, else `config.toml` in `~/.config/runyard` (on macOS,
 `~/Library/Application Support/runyard`). None is needed. It is TOML in UTF-8, up to {MAX_FILE_KB} KB, and its
-relative paths start from its own folder. A wrong file is refused with a list of its errors, and exit status 2.
+relative paths start from its own folder. A wrong file is refused with a list of its errors.
 
 `up` and `agent` apply a saved file within 2 s. If it has errors, they log each and keep the old settings.
 These keys need a restart, and the log says so: {fixed}.
@@ -55,8 +55,8 @@ def commands_page():
     return f"""# Commands
 {NOTE}
 
-Each takes `--config FILE`, and `--json` where it reports. The exit status is 0 for success and 2 for a wrong argument or
-config. Any other failure gives 1, unless the command's page says otherwise.
+Each takes `--config FILE`, and `--json` where it reports. A wrong argument or config gives exit status 2.
+Any other failure gives 1, unless the command says otherwise.
 
 {sections}"""
 
