@@ -85,9 +85,9 @@ def _job(number: int, at: float, now: float, instance: str, random: Random) -> I
     began = min(now, at + random.lognormvariate(2, 1.5))
     ended = min(now, began + random.lognormvariate(5.3, 1))
     luck = random.random()
-    names = (f"job {random.randrange(4)}", f"workflow {random.randrange(WORKFLOWS)}")
+    name, workflow = f"job {random.randrange(4)}", f"workflow {random.randrange(WORKFLOWS)}"
     times = (at, began, ended, "failure" if luck < 0.08 else "success")
-    job = Job(job_id, repo, run_id, 1, *names, LABELS, JobStatus.COMPLETED, *times, runner)
+    job = Job(job_id, repo, run_id, 1, name, workflow, LABELS, JobStatus.COMPLETED, *times, runner)
     yield JobRecord(job, host, Reason.RUNNER_LOST if luck < 0.005 else None)
     if has_tests:
         yield _outcomes(job, host, began, random)

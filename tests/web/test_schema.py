@@ -51,5 +51,5 @@ def test_every_answer_is_as_described_and_every_wrong_request_is_refused(tmp_pat
         )
 
         assert done.returncode == 0, done.stdout + done.stderr
-        assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 50
+        assert int(re.search(r"Tested: (\d+)", done.stdout)[1]) >= 49  # all but the description itself
         assert "Traceback" not in yard.log

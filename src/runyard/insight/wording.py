@@ -242,7 +242,7 @@ WORDING: dict[Reason, Wording] = {
     Reason.RERUN: Wording("The run's only failures come from a lost runner, so they are run again"),
     Reason.RERUN_CAP: Wording(
         "The run lost a runner, and has had all its attempts",
-        "Re-run it by hand, or raise reruns.max_attempt",
+        "Re-run it by hand",
     ),
     Reason.RERUNS_OFF: Wording(
         "The job lost its runner, and re-runs are off for that kind of host", "Re-run it, or see [reruns]"

@@ -53,9 +53,9 @@ def judge_enforcing(
 ) -> Enforcing:
     """A day that is not over cannot count as calm yet, but pressure on it ends the row."""
     seen = []
-    for day, jobs in days.items():
-        pressure = _pressure(day, jobs, known.get((host, day), DayPressure()), now)
-        seen.append(MatrixDay(day, len(jobs), _peak(jobs), pressure, day + DAY_S <= now))
+    for start, jobs in days.items():
+        pressure = _pressure(start, jobs, known.get((host, start), DayPressure()), now)
+        seen.append(MatrixDay(start, len(jobs), _peak(jobs), pressure, start + DAY_S <= now))
     calm_days = 0
     for day in seen:
         if day.pressure is not Pressure.NORMAL:
