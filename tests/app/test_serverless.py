@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +34,7 @@ from runyard.core.outcomes import Leg, OutcomeBatch, SpecOutcome, SpecStatus
 from runyard.core.reasons import Reason
 from runyard.store import tables
 from runyard.web.alerts import Alerts
+from runyard.web.reads import Why
 from tests.support.controller_aws import Correspondent, delivery
 from tests.support.sandbox import running_sandbox
 from tests.support.waiting import until
@@ -140,7 +141,11 @@ def test_at_rest_it_sweeps_when_due_spends_no_quota_and_leaves_no_event_behind(s
     published.write_snapshot(stack.table, replace(published.read_snapshot(stack.table), stale_at=0))
     assert look()["verdict"]["health"] == "unknown"
     why(config=stack.config, json=True)
-    assert json.loads(capsys.readouterr().out)["jobs"][0]["why"]["reason"] == Reason.CLOUD_ERROR
+    answer = json.loads(capsys.readouterr().out)
+    assert answer["jobs"][0]["why"]["reason"] == Reason.CLOUD_ERROR
+    assert answer.keys() == {each.name for each in fields(Why)}  # as the API would give it
+    status(config=stack.config)
+    assert not (stack.config.parent / "state").exists()  # neither has waited for a store
 
 
 def test_a_lost_webhook_is_served_through_a_relief_and_seen_from_the_cli(aws, stack, capsys):
@@ -155,6 +160,8 @@ def test_a_lost_webhook_is_served_through_a_relief_and_seen_from_the_cli(aws, st
     first = stack.lambdas.submit(invoke)
     instance = Correspondent(stack.account, *until(aws.living, "a launch"))
     epoch, _ = until(instance.orders, "its orders").desired.version
+    logged = [json.loads(line) for line in capsys.readouterr().err.splitlines() if line.startswith("{")]
+    assert [each["reason"] for each in logged if each["event"] == "launch"] == [Reason.JOB_QUEUED]
     assert invoke("wake") == "taken"
     until(lambda: published.read_snapshot(stack.table), "the state")
     assert run(why, "build")["jobs"][0]["why"]["reason"] == Reason.INSTANCE_BOOTING

@@ -52,6 +52,7 @@ async def test_instances_are_launched_once_listed_and_ended(aws, account, tmp_pa
     )
     first, second = (await ec2.perform(START)).instances
     assert first.hourly_usd > 0
+    assert asked[0]["SpotOptions"] == {"AllocationStrategy": "price-capacity-optimized"}
     choices = asked[0]["LaunchTemplateConfigs"][0]["Overrides"]
     assert len({(each["InstanceType"], each["SubnetId"]) for each in choices}) == 4
 

@@ -64,6 +64,7 @@ def test_a_baked_image_does_again_only_what_has_changed_since(account, launch, t
 
     baker = launch(bake_script(replace(boot, runner=package))).await_console(scripts.BAKE_SUCCEEDED)
     assert fetches(baker) == ["dnf", "aws", "pip", "aws"]
+    assert {"dnf", "git", "docker"} <= {*next(call for call in baker.calls if call.startswith("dnf")).split()}
     assert not baker.processes("runyard.app.instance.agent")
     assert baker.calls[-2:] == ["shutdown --poweroff +60", "sync "]
     until(lambda: not baker.processes("1200"), "its deadline to be called off")

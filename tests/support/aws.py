@@ -19,7 +19,9 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
+from botocore.loaders import create_loader
 from moto.backends import get_backend
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -34,6 +36,7 @@ REGION = "us-east-1"
 ROLE_ID = "AROAINSTANCEROLE00001"
 _SIGNER = re.compile(r"Credential=(?:ASIA(i-\w+)|[^/]*)/\d+/[^/]+/([^/]+)/")
 _INVOKE = re.compile(r"/functions/(?:.*:function:)?([^/:]+)/invocations$")
+_one_loader = cache(create_loader)  # else each session reads and parses the services' descriptions anew
 
 
 def keys_of(instance_id):
@@ -271,6 +274,7 @@ def running_aws(monkeypatch):
     thread = threading.Thread(target=aws._server.serve_forever, args=(0.02,), daemon=True)
     thread.start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
+    monkeypatch.setattr("botocore.session.create_loader", _one_loader)
     try:
         yield aws
     finally:

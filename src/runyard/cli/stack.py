@@ -5,6 +5,7 @@ import time
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 from pydantic_core import to_jsonable_python
 
@@ -14,14 +15,20 @@ from runyard.cli.client import NotRunning
 from runyard.cli.terminal import Failure
 from runyard.config.load import load_settings
 from runyard.config.settings import Settings
+from runyard.insight.state import MOST_WAITING_LISTED
 
 T = TypeVar("T")
 
 
 def ask_stack(config: Path | None, method: str, path: str, body: object) -> tuple[int, Any]:
     settings = load_settings(config)
-    if read := _PLAIN_READS.get((method, path)):
-        return 200, to_jsonable_python(_run(read(settings)))
+    # These two need no history. Loading the web server and the store would take most of their time.
+    match method, path.partition("?"):
+        case "GET", ("/api/state", _, query):
+            listed = int(dict(parse_qsl(query)).get("waiting", MOST_WAITING_LISTED))
+            return 200, to_jsonable_python(_run(_state(settings, listed)))
+        case "GET", ("/api/why", _, "job="):
+            return 200, to_jsonable_python(_run(_why_each_waits(settings)))
     return _run(_ask(settings, method, path, body))
 
 
@@ -36,17 +43,13 @@ def copy_history(settings: Settings) -> None:
     _run(copy())
 
 
-async def _state(settings: Settings) -> object:
-    return await StackView(settings, lambda_account(settings)).look()
+async def _state(settings: Settings, listed: int) -> object:
+    return await StackView(settings, lambda_account(settings)).look(listed)
 
 
 async def _why_each_waits(settings: Settings) -> object:
     jobs, total = await StackView(settings, lambda_account(settings)).live_jobs("")
     return {"now": time.time(), "jobs": jobs, "total": total, "story": []}
-
-
-# These need no history. Loading the web server and the store would take most of their time.
-_PLAIN_READS = {("GET", "/api/state"): _state, ("GET", "/api/why?job="): _why_each_waits}
 
 
 async def _ask(settings: Settings, method: str, path: str, body: object) -> tuple[int, Any]:

@@ -106,7 +106,10 @@ def test_instances_are_closed_encrypted_and_end_when_they_power_off(made):
 
 
 def test_the_rules_send_what_the_controller_reads(made):
-    reclaims, schedule = (each["Targets"][0] for each in of_type(made(), "Events::Rule"))
+    rules = of_type(made(), "Events::Rule")
+    reclaims, schedule = (each["Targets"][0] for each in rules)
+    warning = {"source": ["aws.ec2"], "detail-type": ["EC2 Spot Instance Interruption Warning"]}
+    assert rules[0]["EventPattern"] == warning
     assert reclaims["InputTransformer"]["InputPathsMap"] == {"id": "$.detail.instance-id"}
     letter = reclaims["InputTransformer"]["InputTemplate"].replace("<id>", "i-0123456789abcdef0")
     assert EVENT.validate_json(letter) == Reclaim("i-0123456789abcdef0")

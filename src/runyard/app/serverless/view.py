@@ -94,8 +94,10 @@ class StackView:
     def _lateness(self, found: published.Snapshot | None) -> Explanation | None:
         if found and time.time() < found.stale_at:
             return None
-        evidence = f"last run {(time.time() - found.state.now) / 60:.0f} min ago" if found else "no run yet"
-        says = "This is out of date, since the Lambda is not running on its schedule"
+        says, evidence = "The Lambda has not reported yet", "no run has finished"
+        if found:
+            says = "This is out of date, since the Lambda is not running on its schedule"
+            evidence = f"last run {(time.time() - found.state.now) / 60:.0f} min ago"
         return replace(explain(Reason.CLOUD_ERROR, evidence), says=says, fix=self._where_to_look())
 
     def _where_to_look(self) -> str:

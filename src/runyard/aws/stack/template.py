@@ -28,7 +28,7 @@ def template(aws: AwsSettings) -> Json:
     for pool in aws.pools:
         resources |= _pool(names, pool)
         parameters |= _pool_parameters(pool)
-    outputs = {
+    outputs: Json = {
         "Controller": "lambda" if aws.serverless else "local",
         "WebhookUrl": {"Fn::GetAtt": ["WebhookUrl", "FunctionUrl"]},
         "InstanceRoleId": {"Fn::GetAtt": ["InstanceRole", "RoleId"]},
