@@ -12,7 +12,7 @@ from runyard.config import state_files
 from tests.support.agents import Hosts, free_port
 from tests.support.sandbox import running_sandbox
 from tests.support.waiting import until
-from tests.support.yard import Yard
+from tests.support.yard import Yard, end_processes_under
 from tests.system.standing import Installed, standing_state
 
 REPOS = ("acme/app", "acme/lib", "acme/docs")
@@ -35,6 +35,7 @@ class Rig(ExitStack):
         self.api_lock = threading.Lock()  # held to call the controller, and to restart it
 
     def start(self) -> None:
+        self.callback(end_processes_under, self.folder)  # last, as an agent starts a standing runner again
         served = [*REPOS, STANDING_REPO, STRANGERS_REPO]
         self.sandbox = self.enter_context(running_sandbox(*served, own_process=True))
         self.sandbox.add_repo(PUBLIC_REPO, private=False)
