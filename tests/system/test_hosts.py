@@ -50,7 +50,9 @@ def assert_refused(agent, ground):
 
 def test_a_machine_joins_runs_a_job_and_keeps_it_through_a_restart_of_either_side(hosts, github):
     yard, agent = hosts.yard, hosts.machine("studio", host={"name": "its-own-idea", "slots": 1})
-    (string,) = yard.run("host", "invite", "Studio").stdout.splitlines()
+    invited = yard.run("host", "invite", "Studio")
+    (string,) = invited.stdout.splitlines()
+    assert "agents.listen" in invited.stderr  # which is on loopback
     agent.start("--join", f" {string[:70]}\n{string[70:100]}", string[100:])
     hosts.await_ready("studio")
     held = HeldJob(yard).running()

@@ -47,7 +47,7 @@ def test_an_agent_takes_work_only_in_its_hours_by_its_own_clock_however_wrong(tm
         assert agent.report("status")["off_hours"]
         assert hosts.host("desk")["used"] == 0
 
-        agent.configure(host={"hours": around(9), "slots": 5})
+        agent.configure(host={"hours": around(9), "slots": 5}, github={"url": github.url})
         assert github.finished(job).conclusion == "success"
         assert hosts.host("desk")["slots"] == 5
         until(lambda: hosts.host("desk")["used"] == 0, "the slot to be free")
@@ -55,4 +55,5 @@ def test_an_agent_takes_work_only_in_its_hours_by_its_own_clock_however_wrong(tm
         [seen] = hosts.yard.api("/api/why", params={"job": job.id}).json()["jobs"]
         assert seen["host"] == "desk"
         assert seen["started_at"] <= hosts.yard.state()["now"]
+        assert "restart needed" not in agent.log
         assert json.loads((agent.state_dir / MEMORY_FILE).read_text()).popitem()[1]["epoch"] > 0

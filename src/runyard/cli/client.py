@@ -1,6 +1,5 @@
 """The running controller's API. It uses the standard library alone, which imports in a tenth of the time."""
 
-import http.client
 import json
 from contextlib import closing
 from pathlib import Path
@@ -47,6 +46,8 @@ def is_serverless(config: Path | None) -> bool:
 
 
 def _ask_daemon(state_dir: Path, method: str, path: str, body: object) -> tuple[int, Any]:
+    import http.client  # with ssl and email, which no `--help` needs
+
     try:
         # After a crash, the address may be anyone's, and must not be sent the token.
         url = state_files.read_published(state_dir / state_files.ADDRESS)

@@ -103,13 +103,14 @@ def status(*, config: ConfigFile = None, json: Json = False) -> None:
     """Show the hosts, their runners and the queue."""
     from runyard.cli.agent import agent_status, agent_status_lines
     from runyard.cli.client import ask
-    from runyard.cli.status import status_lines
+    from runyard.cli.status import WAITING_SHOWN, status_lines
     from runyard.cli.terminal import report
 
     if own := agent_status(config):
         report(own, agent_status_lines, json)
     else:
-        report(ask(config, "GET", "/api/state"), status_lines, json)
+        path = "/api/state" if json else f"/api/state?waiting={WAITING_SHOWN}"
+        report(ask(config, "GET", path), status_lines, json)
 
 
 @app.command

@@ -24,6 +24,10 @@ def invite(name: Name, /, *, config: ConfigFile = None, json: Json = False) -> N
             f"and expires in {answer['lasts_s'] // 60} minutes.\n"
             f"The agent will connect to {' or '.join(answer['addresses'])}; agents.address changes that."
         )
+        if all(address.startswith(("127.", "[::1]", "localhost:")) for address in answer["addresses"]):
+            complain(
+                'No other machine can reach that. For one, set agents.listen = "0.0.0.0:7879" and restart.'
+            )
 
 
 @app.command(name="list")
