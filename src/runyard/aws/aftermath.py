@@ -10,9 +10,9 @@ import structlog
 from runyard.aws.account import AWS_ERRORS, Account
 from runyard.aws.boot_logs import save_boot_log
 from runyard.aws.names import METRICS_NAMESPACE
-from runyard.aws.threads import aside
 from runyard.core.history import Counted, Entry, InstanceRecord
 from runyard.core.reasons import Reason
+from runyard.threads import aside
 
 log = structlog.get_logger()
 

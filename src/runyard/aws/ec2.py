@@ -11,7 +11,6 @@ from runyard.aws.deployment import Deployment
 from runyard.aws.names import FLEET_TAG, POOL_TAG, STACK_TAG
 from runyard.aws.prices import SpotPrices
 from runyard.aws.stack.tags import as_tags, tags_of
-from runyard.aws.threads import aside
 from runyard.config.settings import PoolSettings
 from runyard.core.cloud import (
     CloudCall,
@@ -26,6 +25,7 @@ from runyard.core.cloud import (
     StartInstances,
 )
 from runyard.core.reasons import Problem, Reason
+from runyard.threads import aside
 
 LONGEST_DETAIL = 300
 _ENDED = ("shutting-down", "terminated")

@@ -15,12 +15,12 @@ from runyard.aws.letters import ORDERS, ORDERS_ITEM, RENEW_ORDERS_EVERY_S, REPOR
 from runyard.aws.names import EXPIRES
 from runyard.aws.queues import Message
 from runyard.aws.table import Table, key
-from runyard.aws.threads import aside
 from runyard.core.cloud import ReclaimWarned
 from runyard.core.facts import Fact, HostReported
 from runyard.core.fleet import Fleet
 from runyard.core.hosts import Desired, HostReport, HostSpec
 from runyard.core.pools import is_instance_id
+from runyard.threads import aside
 from runyard.wire.hub import FleetPort
 from runyard.wire.messages import PROTOCOL, Unreadable
 from runyard.wire.soundness import check_report

@@ -33,7 +33,7 @@ def doctor(*, config: ConfigFile = None, json: Json = False) -> None:
 
 async def _state(settings: "Settings") -> "State | None":
     from runyard.app.doctor.examination import lambdas_state
-    from runyard.aws.threads import aside
+    from runyard.threads import aside
 
     return await (lambdas_state(settings) if settings.aws.serverless else aside(_ask, settings.file))
 

@@ -11,7 +11,6 @@ from runyard.app.doctor import at_github, browsers, launcher, machine, services,
 from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit, runs_jobs
 from runyard.app.service.places import Configs
-from runyard.aws.threads import aside
 from runyard.config.extras import how_to_get
 from runyard.config.settings import Settings
 from runyard.github.client import GitHub
@@ -20,6 +19,7 @@ from runyard.github.errors import GitHubError
 from runyard.host.errors import HostError
 from runyard.insight.state import State
 from runyard.insight.wording import explain_problem
+from runyard.threads import aside
 
 Look = Callable[[], Awaitable[State | None]]
 

@@ -15,7 +15,6 @@ from runyard.app.doctor.browsers import named_by
 from runyard.app.doctor.findings import Finding, Level, explained, some
 from runyard.app.doctor.visit import Visit
 from runyard.app.service.checks import USUAL_TOOLS
-from runyard.aws.threads import aside
 from runyard.config import state_files
 from runyard.core.jobs import owner_of
 from runyard.core.reasons import Problem
@@ -26,6 +25,7 @@ from runyard.github.workflow_files import read_workflows
 from runyard.host.account import account_of
 from runyard.host.standing.files import read_marker
 from runyard.insight.wording import explain_problem
+from runyard.threads import aside
 from runyard.workflows.tools import needed_tools
 
 MOST_REPOS = 50

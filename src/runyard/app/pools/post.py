@@ -13,10 +13,10 @@ from runyard.aws.account import AWS_ERRORS, Account
 from runyard.aws.letters import EVENT, Reclaim, Request, Webhook
 from runyard.aws.mailbox import Mailbox
 from runyard.aws.queues import HIDDEN_FOR_S, Message, Queue
-from runyard.aws.threads import aside
 from runyard.controller.loop import Controller
 from runyard.core.cloud import ReclaimWarned
 from runyard.github import webhooks
+from runyard.threads import aside
 
 log = structlog.get_logger()
 

@@ -12,11 +12,11 @@ from runyard.aws.aftermath import Aftermath
 from runyard.aws.claim import CLAIM_LASTS_S, claim_stack
 from runyard.aws.deployment import Deployment, load_deployment
 from runyard.aws.ec2 import Ec2
-from runyard.aws.threads import aside
 from runyard.config.settings import AwsSettings
 from runyard.controller.loop import Controller
 from runyard.core.cloud import CloudCall, CloudFact, CloudFailed
 from runyard.core.reasons import Problem, Reason
+from runyard.threads import aside
 
 FIRST_LOOK_WITHIN_S = 5.0
 LOOK_EVERY_S = 60.0

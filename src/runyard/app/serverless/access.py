@@ -12,7 +12,6 @@ from runyard.app.errors import CannotStart
 from runyard.app.serverless import published
 from runyard.app.serverless.view import StackView, explained, lambda_account
 from runyard.aws.account import Account, AwsError
-from runyard.aws.threads import aside
 from runyard.config.settings import Settings
 from runyard.core.history import Entry
 from runyard.core.journal import Unwritable
@@ -20,6 +19,7 @@ from runyard.host.layout import make_folder
 from runyard.insight.alerts.life import Stage
 from runyard.store.database import FILE_NAME, Database, StoreError
 from runyard.store.history import History
+from runyard.threads import aside
 
 ENTRIES_AT_ONCE = 5000
 

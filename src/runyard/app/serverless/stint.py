@@ -30,7 +30,6 @@ from runyard.aws.ec2 import Ec2
 from runyard.aws.journal import TableJournal
 from runyard.aws.letters import Request
 from runyard.aws.table import Table
-from runyard.aws.threads import aside
 from runyard.config.settings import Settings
 from runyard.controller.archive import Archive
 from runyard.controller.loop import LEASE_S, Controller
@@ -42,6 +41,7 @@ from runyard.core.journal import LeaseLost
 from runyard.insight.jobs import live_jobs
 from runyard.insight.log import announce
 from runyard.insight.state import State, fleet_state
+from runyard.threads import aside
 
 log = structlog.get_logger()
 

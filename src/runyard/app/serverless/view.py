@@ -15,7 +15,6 @@ from runyard.aws.lease import wake_controller
 from runyard.aws.letters import EVENT
 from runyard.aws.queues import Queue
 from runyard.aws.table import Table
-from runyard.aws.threads import aside
 from runyard.config.settings import Settings
 from runyard.core.commands import Command, Reply
 from runyard.core.journal import Saved
@@ -24,6 +23,7 @@ from runyard.core.step import restore
 from runyard.insight.jobs import JobView, matching
 from runyard.insight.state import MOST_WAITING_LISTED, ProblemView, State, VerdictView, fleet_state
 from runyard.insight.wording import HEADLINES, Explanation, explain
+from runyard.threads import aside
 
 SNAPSHOT_KEPT_S = 1.0  # a page asks for several things at once
 LOOK_FOR_REPLY_EVERY_S = 0.25

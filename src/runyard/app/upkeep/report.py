@@ -14,11 +14,11 @@ from runyard.app.doctor.findings import Finding
 from runyard.app.doctor.visit import runs_jobs
 from runyard.app.service.places import Configs, find_configs
 from runyard.app.upkeep.cleanup import Cleanup, clean_up
-from runyard.aws.threads import aside
 from runyard.config.errors import ConfigError
 from runyard.config.locate import default_config_file
 from runyard.config.settings import AwsSettings, Settings
 from runyard.host.errors import HostError
+from runyard.threads import aside
 
 log = structlog.get_logger()
 

@@ -1,4 +1,4 @@
-"""boto3 blocks, so the loop calls it on a thread."""
+"""Blocking calls that may hang, such as boto3's, made without holding up the loop or the exit."""
 
 import asyncio
 import threading
@@ -21,5 +21,5 @@ async def aside(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
             except Exception as error:
                 result.set_exception(error)
 
-    threading.Thread(target=run, name="aws", daemon=True).start()
+    threading.Thread(target=run, name="aside", daemon=True).start()
     return await asyncio.wrap_future(result)
