@@ -10,7 +10,7 @@ import pytest
 from runyard.core.calls import NEWEST_RUNS, ListRepos, ListRunners, ListRuns
 from runyard.core.facts import Deregistered, RunnersListed
 from runyard.core.reasons import Reason
-from runyard.github import connection, lines
+from runyard.github import connection
 from runyard.github.client import GitHub
 from runyard.github.connection import api_base
 from runyard.github.credentials import TokenCredential
@@ -71,7 +71,7 @@ async def test_a_write_does_not_use_a_connection_that_the_server_is_known_to_hav
 
 
 async def test_a_connection_that_has_lain_idle_is_not_trusted(scripted, monkeypatch):
-    monkeypatch.setattr(lines, "KEEP_ALIVE_S", 0)
+    monkeypatch.setattr(connection, "KEEP_ALIVE_S", 0)
     github, server = await scripted(reply(200, NONE))
     for _ in range(2):
         await github.perform(LIST)
@@ -80,9 +80,9 @@ async def test_a_connection_that_has_lain_idle_is_not_trusted(scripted, monkeypa
 
 async def test_a_burst_of_calls_takes_turns_on_a_bounded_number_of_connections(scripted):
     github, server = await scripted(reply(200, NONE))
-    answers = await asyncio.gather(*(answer(github, LIST) for _ in range(2 * lines.MOST_AT_ONCE)))
+    answers = await asyncio.gather(*(answer(github, LIST) for _ in range(2 * connection.CONNECTIONS)))
     assert {type(each) for each in answers} == {RunnersListed}
-    assert len({request.connection for request in server.requests}) <= lines.MOST_AT_ONCE
+    assert len({request.connection for request in server.requests}) <= connection.CONNECTIONS
 
 
 @pytest.mark.parametrize(("no_proxy", "proxied"), [("other.example", True), ("127.0.0.1", False)])
@@ -99,7 +99,7 @@ async def test_the_environments_proxy_is_used_with_its_login(scripted, monkeypat
 
 @pytest.mark.parametrize("zipped", [False, True])
 async def test_an_answer_is_read_up_to_its_limit_and_refused_past_it(scripted, monkeypatch, zipped):
-    monkeypatch.setattr(lines, "MOST_ANSWER_BYTES", 2**20)
+    monkeypatch.setattr(connection, "MOST_ANSWER_BYTES", 2**20)
     bodies = (json.dumps(NONE).encode().ljust(size) for size in (2**20, 2**20 + 1))
     github, _ = await scripted(
         *(

@@ -1,7 +1,7 @@
 """HTTP with one API host: a deadline on every request, and no request to anywhere else.
 
 An idle controller does little but poll, so this uses httpx2's lower layer. Its client, with cookies, logins
-and models that are of no use here, would add a third to each poll.
+and models that are of no use here, would add noticeably to each poll.
 """
 
 import asyncio
@@ -16,9 +16,11 @@ import httpx2
 
 from runyard.core.reasons import Reason
 from runyard.github.errors import GitHubError
-from runyard.github.lines import Lines
 from runyard.github.replies import Reply
 
+CONNECTIONS = 32  # GitHub allows 100 concurrent requests, shared with the user's other tools
+KEEP_ALIVE_S = 30
+MOST_ANSWER_BYTES = 16 * 2**20  # a page of a hundred runs has under 2 MiB
 MAX_REDIRECTS = 3
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 HEADERS = {
@@ -27,6 +29,8 @@ HEADERS = {
     b"user-agent": f"runyard/{version('runyard')}".encode(),
     b"x-github-api-version": b"2022-11-28",
 }
+# How a kept-alive connection fails when the server, a router or a laptop's sleep has ended it.
+STALE = (httpcore2.ReadError, httpcore2.WriteError, httpcore2.RemoteProtocolError, httpcore2.ReadTimeout)
 
 
 def api_base(url: str) -> str:
@@ -57,10 +61,12 @@ class Connection:
                 "the proxy cannot be used; make each of https_proxy, http_proxy and all_proxy, "
                 "in either case, an http:// or socks5:// address, or unset it"
             ) from None
-        self._lines = Lines(httpcore2.AsyncConnectionPool(tls, proxy), self._origin)
+        self._pooled = httpcore2.AsyncConnectionPool(tls, proxy, CONNECTIONS, keepalive_expiry=KEEP_ALIVE_S)
+        self._fresh = httpcore2.AsyncConnectionPool(tls, proxy, CONNECTIONS, max_keepalive_connections=0)
 
     async def aclose(self) -> None:
-        await self._lines.aclose()
+        await self._pooled.aclose()
+        await self._fresh.aclose()
 
     async def send(
         self,
@@ -77,7 +83,7 @@ class Connection:
             async with asyncio.timeout(self._timeout_s):
                 for _ in range(MAX_REDIRECTS + 1):
                     request = self._request(method, url, token, etag, body)
-                    reply = Reply(method, url, token, *await self._lines.exchange(request))
+                    reply = Reply(method, url, token, *await self._exchange(request))
                     on_reply(reply)
                     if not (moved_to := reply.moved_to):
                         return reply
@@ -92,6 +98,14 @@ class Connection:
         except (zlib.error, ValueError):
             raise GitHubError(Reason.GITHUB_ERROR, "a garbled answer") from None
         raise GitHubError(Reason.GITHUB_ERROR, "too many redirects")
+
+    async def _exchange(self, request: httpcore2.Request) -> tuple[int, dict[str, str], bytes]:
+        try:
+            return await _ask(self._pooled, request)
+        except STALE:
+            if request.method != b"GET":
+                raise  # it may have taken effect
+            return await _ask(self._fresh, request)
 
     def _request(
         self, method: str, url: str, token: str | None, etag: str | None, body: object
@@ -119,6 +133,24 @@ class Connection:
 
     def _unreachable(self, cause: str) -> GitHubError:
         return GitHubError(Reason.GITHUB_UNREACHABLE, f"{self.base}: {cause}")
+
+
+async def _ask(
+    pool: httpcore2.AsyncConnectionPool, request: httpcore2.Request
+) -> tuple[int, dict[str, str], bytes]:
+    response = await pool.handle_async_request(request)
+    headers = {name.decode("latin-1").lower(): text.decode("latin-1") for name, text in response.headers}
+    unzip = zlib.decompressobj(wbits=31) if headers.get("content-encoding") == "gzip" else None
+    body = bytearray()
+    try:
+        async for part in response.aiter_stream():
+            body += unzip.decompress(part, MOST_ANSWER_BYTES + 1) if unzip else part
+            if len(body) > MOST_ANSWER_BYTES:
+                limit = f"{MOST_ANSWER_BYTES // 2**20} MiB"
+                raise GitHubError(Reason.GITHUB_ERROR, f"an answer over the limit of {limit}")
+    finally:
+        await response.aclose()
+    return response.status, headers, bytes(body)
 
 
 def _proxy_for(api: httpx2.URL) -> httpcore2.Proxy | None:
