@@ -21,14 +21,14 @@ class TiersTable(Table):
         description="Whether standing runners are drained and resumed to keep that order.",
     )
     floor_repos: list[ExactRepo] = Field(
-        default=[], description="Their standing runners on a standby stay online."
+        default=[], description="Repositories whose standing runners stay online on the later hosts too."
     )
     primary_only_repos: list[ExactRepo] = Field(
-        default=[], description="Their standing runners on the primary never drain onto a twin."
+        default=[], description="Repositories whose work the first host never sheds to a later one."
     )
     park: bool = Field(
         default=_TIERS.park,
-        description="Drain a full host's runners that have no twin, and release one per free slot.",
+        description="Drain a full host's runners that no later host can replace; resume one per free slot.",
     )
     resume_after_s: Seconds = Field(
         default=_TIERS.resume_after_s, description="A lane at its cap for this long wakes the next host."
@@ -37,16 +37,18 @@ class TiersTable(Table):
         default=_TIERS.queue_age_s, description="A job that has waited this long wakes the next host."
     )
     drain_after_s: Seconds = Field(
-        default=_TIERS.drain_after_s, description="A standby is drained again after this much quiet."
+        default=_TIERS.drain_after_s,
+        description="A later host's runners are drained again after this much quiet.",
     )
     primary_stale_s: Seconds = Field(
         default=_TIERS.primary_stale_s, description="A host that is silent for this long wakes the next."
     )
     self_drain_after_s: Seconds = Field(
-        default=_TIERS.self_drain_after_s, description="A lane at its cap for this long starts shedding."
+        default=_TIERS.self_drain_after_s,
+        description="After this long at a cap, the first host sheds work: it drains its standing runners.",
     )
     self_resume_after_s: Seconds = Field(
-        default=_TIERS.self_resume_after_s, description="A lane with room for this long stops shedding."
+        default=_TIERS.self_resume_after_s, description="After this long with room, it stops shedding."
     )
     self_min_hold_s: Seconds = Field(
         default=_TIERS.self_min_hold_s, description="Shedding lasts at least this long."
@@ -61,7 +63,9 @@ class TiersTable(Table):
 
 
 class AutoscaleTable(Table):
-    mode: ModeName = Field(default=_AUTOSCALE.mode, description="`observe` is a dry run.")
+    mode: ModeName = Field(
+        default=_AUTOSCALE.mode, description="`enforce` adds and removes runners. `observe` only records it."
+    )
     max_per_repo: int = Field(
         default=_AUTOSCALE.max_per_repo, ge=1, description="A repository with this many runners gets no more."
     )

@@ -158,8 +158,12 @@ class AwsTable(Table):
 
 
 class RerunsTable(Table):
-    pools: bool = Field(default=_RERUNS.pools, description="For an instance that was reclaimed or lost.")
-    own_hosts: bool = Field(default=_RERUNS.own_hosts, description="For a runner lost on your own hosts.")
+    pools: bool = Field(
+        default=_RERUNS.pools, description="Re-run jobs whose instance was reclaimed or lost."
+    )
+    own_hosts: bool = Field(
+        default=_RERUNS.own_hosts, description="Re-run jobs whose runner was lost on your own hosts."
+    )
 
 
 def pool_errors(pools: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
