@@ -13,7 +13,7 @@ WINDOWS_S = (60.0, 120.0, 240.0, 420.0, 600.0, 900.0, 1200.0, 1800.0, 2400.0, 36
 COLD_CACHES_S = 240.0  # a cold start costs its boot, and then checkouts, images and tools to fetch again
 # For the oldest instance, the second and all others, in cold starts' worth of instance time: what one is
 # worth avoiding, and the window before there is any history. Without the oldest, every job waits.
-WORTH_AVOIDING = (9.0, 2.5, 2.0)
+WORTH_AVOIDING = (8.0, 2.25, 1.8)
 FIRST_WINDOW = (2.5, 1.25, 1.25)
 FIRST_WINDOW_WEIGHT = 1.5  # a few lulls outweigh it
 FADE = 0.99  # at each lull

@@ -10,7 +10,7 @@ CLASSIC_IDLE_S = 1200.0
 CLASSIC_BURST_IDLE_S = 600.0
 # Jobs come and go by chance, so within one boot their number swings by about the square root of itself, and
 # of the boot's length. This is the spare slots for one job and a boot of one second.
-HEADROOM = 0.084
+HEADROOM = 0.078
 
 
 def instances_worth_having(pool: Pool, jobs: int, now: float) -> int:
