@@ -1,7 +1,7 @@
 import pytest
 
 from runyard.core.calls import Deregister, IssueToken
-from runyard.core.commands import AddRunner, DrainHost, RemoveHost, ResumeHost, TendRunner
+from runyard.core.commands import AddRunner, DrainHost, Migrate, RemoveHost, ResumeHost, TendRunner
 from runyard.core.facts import Commanded
 from runyard.core.reasons import Reason
 from runyard.core.standing import Errand
@@ -166,3 +166,21 @@ def test_a_runner_is_not_deleted_on_an_old_report_of_its_host():
     scene.controller.tell([Commanded(-1, REMOVE)])
     scene.finish(job)
     assert scene.calls(Deregister) == []
+
+
+def test_removing_a_host_leaves_an_organisation_of_the_same_name_migrated():
+    hosts = host(), host("acme")
+    scene = Scene(*hosts, standing=[Installed("a", scope="acme")], policy={"orgs": frozenset({"acme"})})
+    assert scene.command(Migrate("acme")).ok
+    scene.hosts["acme"].stop_agent()
+    assert scene.command(RemoveHost("acme")).ok
+    scene.restart()
+    assert scene.fleet.migrated == {"acme"}
+
+
+def test_a_host_that_never_reported_leaves_no_problem_behind_when_it_leaves_the_order():
+    scene = Scene(policy={"tier_order": ("one", "typo")})
+    assert scene.command(DrainHost("typo")).ok
+    assert list(scene.fleet.problems) == ["typo"]
+    scene.change(tier_order=("one",))
+    assert (list(scene.fleet.hosts), scene.fleet.problems) == (["one"], {})

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from runyard.core.calls import Deregister, Register
@@ -75,6 +77,20 @@ def test_runners_that_the_journal_lacks_are_adopted_and_counted():
     scene.run_for(5)
     assert scene.fleet.runners[job.runner.name].reason is Reason.ADOPTED
     assert scene.why(scene.push()).reason is Reason.HOST_SATURATION
+    scene.settle()
+
+
+def test_a_host_that_comes_back_under_a_new_name_keeps_its_runner_and_leaves_no_old_name():
+    scene = Scene(policy={"tier_order": ()})
+    job = scene.running(duration_s=60)
+    scene.controller.observers.clear()
+    scene.controller.crash()
+    scene.host.spec = replace(scene.host.spec, name="renamed")
+    scene.hosts["renamed"] = scene.hosts.pop("one")
+    scene.start()
+    scene.run_for(5)
+    assert {name: host.jobs for name, host in scene.fleet.hosts.items()} == {"renamed": 1}
+    scene.finish(job)
     scene.settle()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from runyard.core import reruns, tending
 from runyard.core.planner import draining, launching, matching, retiring, scaling, shrinking, slots
-from runyard.core.record import errands, failures, reports, roles, runners
+from runyard.core.record import errands, failures, removal, reports, roles, runners
 from runyard.replay.simulation.broken import Broken
 from runyard.replay.simulation.run import FIRST_POOLED_SEED, simulate
 
@@ -49,7 +49,7 @@ BUGS = {
         0, "2: more runners than slots", matching.Draft.launch, "self.take_slot(host, lanes)", "pass"
     ),
     "slot freed once GitHub has deleted the runner": Bug(
-        0, "5: a slot was freed", runners.deregistered, "if runner.holds_slot:", "if False:"
+        0, "5: a slot was freed", removal.deregistered, "if runner.holds_slot:", "if False:"
     ),
     "a silent host's slots counted free": Bug(
         7,

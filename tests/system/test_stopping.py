@@ -17,11 +17,12 @@ def test_ctrl_c_removes_a_warm_runner_and_the_next_start_takes_back_a_running_jo
     assert all(busy.name in str(file) for file in key_files(yard))
     assert sum(process.info["name"] == "Runner.Listener" for process in yard.processes()) == 1
 
-    yard.configure(host={"slots": 1, "warm": False})
+    yard.configure(host={"name": "renamed", "slots": 1, "warm": False})
     yard.start()
     second = github.queue_job("acme/app")
     until(lambda: [job["why"]["reason"] for job in yard.state()["waiting"]] == ["host-saturation"], "a wait")
     assert [runner["name"] for runner in yard.runners()] == [busy.name]
+    assert [host["name"] for host in yard.state()["hosts"]] == ["renamed"]
     assert held.release() == "success"
     assert github.finished(second).conclusion == "success"
     assert yard.stop(signal.SIGTERM) == 0

@@ -124,21 +124,7 @@ class Gauge:
 
 
 PoolAction = Launch | Dismiss | Inquire | Gauge | EndInstance | ListInstances
-Action = (
-    Call
-    | Assign
-    | Retire
-    | Verify
-    | Abandon
-    | Expect
-    | Tend
-    | Shift
-    | Grow
-    | Shrink
-    | Look
-    | Gauge
-    | PoolAction
-)
+Action = Call | Assign | Retire | Verify | Abandon | Expect | Tend | Shift | Grow | Shrink | Look | PoolAction
 
 
 @dataclass(slots=True)

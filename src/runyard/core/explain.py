@@ -139,7 +139,6 @@ def _obstacle(draft: Draft, host: Host, demand: Demand, terms: Terms, ahead: int
 def _no_call(fleet: Fleet, scope: str) -> Cause:
     """There is a slot, so it is the registration that cannot be made yet."""
     until = Draft(fleet, fleet.policy, fleet.now).opens_at(Register, scope, Priority.RUNNERS)
-    trouble = fleet.budget(scope).trouble or fleet.troubles.get((scope, Register))
-    if trouble is not None:
-        return Cause(trouble.problem.reason, trouble.problem.detail, until=until)
+    if problem := fleet.unregistrable(scope):
+        return Cause(problem.reason, problem.detail, until=until)
     return Cause(Reason.RATE_LIMITED, until=until)

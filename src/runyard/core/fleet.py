@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from runyard.core.budget import Budget, Trouble
-from runyard.core.calls import Call, ListJobs, ListRuns, Read
+from runyard.core.calls import Call, ListJobs, ListRuns, Read, Register
 from runyard.core.cloud import CloudCall
 from runyard.core.commands import Reply
 from runyard.core.heat import Heat
@@ -158,6 +158,10 @@ class Fleet:
         trouble = (
             self.budget(repo).trouble or troubles.get((repo, ListRuns)) or troubles.get((repo, ListJobs))
         )
+        return trouble.problem if trouble else None
+
+    def unregistrable(self, scope: str) -> Problem | None:
+        trouble = self.budget(scope).trouble or self.troubles.get((scope, Register))
         return trouble.problem if trouble else None
 
     def is_blind_to(self, repo: str) -> bool:

@@ -91,6 +91,11 @@ def gate(spec: HostSpec, vitals: Vitals) -> Problem | None:
     return None
 
 
+def is_under_floor(spec: HostSpec, vitals: Vitals) -> bool:
+    problem = gate(spec, vitals)
+    return problem is not None and problem.reason is Reason.DISK_LOW
+
+
 MOST_HEADROOM_GB = 10.0
 
 

@@ -7,7 +7,16 @@ from enum import Enum, auto
 
 from runyard.admission import HOST
 from runyard.core.heat import Heat
-from runyard.core.hosts import JOBLESS, HostReport, HostSpec, Phase, Pressure, RunnerOrder, Version, gate
+from runyard.core.hosts import (
+    JOBLESS,
+    HostReport,
+    HostSpec,
+    Phase,
+    Pressure,
+    RunnerOrder,
+    Version,
+    is_under_floor,
+)
 from runyard.core.jobs import Job, JobStatus
 from runyard.core.journal import Intent, Stage
 from runyard.core.reasons import Problem, Reason
@@ -280,8 +289,7 @@ class Host:
 
     @property
     def is_short_of_disk(self) -> bool:
-        problem = gate(self.spec, self.report.vitals) if self.report else None
-        return problem is not None and problem.reason is Reason.DISK_LOW
+        return self.report is not None and is_under_floor(self.spec, self.report.vitals)
 
     @property
     def saturated_until(self) -> float:

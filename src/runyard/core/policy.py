@@ -28,6 +28,10 @@ class Policy:
         selecting = [rule for rule in self.rules if rule.selects(repo, labels)] if self.rules else None
         return Terms.of(selecting) if selecting else _USUAL_TERMS
 
+    def tier_of(self, name: str) -> int:
+        """A host or pool that the order does not name comes after all those that it does."""
+        return self.tier_order.index(name) if name in self.tier_order else len(self.tier_order)
+
     def scope_of(self, repo: str) -> str:
         owner = owner_of(repo)
         return owner if owner in self.orgs else repo

@@ -13,7 +13,8 @@ from runyard.core.model import Host
 from runyard.core.planner import plan
 from runyard.core.policy import Policy
 from runyard.core.record import habits, pools, reruns, roles, runners, settings
-from runyard.core.record.dispatch import record_action, record_fact, ring
+from runyard.core.record.alarms import ring
+from runyard.core.record.dispatch import record_action, record_fact
 from runyard.core.standing import StandingOrders
 from runyard.core.timers import Alarm
 

@@ -15,7 +15,7 @@ from runyard.core.hosts import (
     RunnerOrder,
     RunnerReport,
     Vitals,
-    gate,
+    is_under_floor,
 )
 from runyard.core.reasons import Problem, Reason
 from runyard.core.reconcile import Chore, Clean, Forget, Narrow, Signal, Start, reconcile
@@ -42,7 +42,7 @@ class Host:
         self.listeners: dict[str, Listener] = {}  # each holds a slot, until it is cleaned up
         self.observed: dict[str, RunnerReport] = {}
         self.ledger = Ledger(spec.caps)
-        self.hook = Hook(spec.name, self.ledger, clock, self._is_short_of_disk)
+        self.hook = Hook(spec.name, self.ledger, clock, lambda: is_under_floor(self.spec, self.vitals))
         self.uptime = Uptime(clock)
         self.standing = Tender(spec, self.hook, self.uptime, github, clock, delays, self._turn_soon)
         self.refusals = 0
@@ -130,10 +130,6 @@ class Host:
     def release_other(self) -> None:
         self.hook.leave(self._others.popitem()[0])
         self._report_soon()
-
-    def _is_short_of_disk(self) -> bool:
-        problem = gate(self.spec, self.vitals)
-        return problem is not None and problem.reason is Reason.DISK_LOW
 
     def _linked(self) -> None:
         self._silent_since = None

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from runyard import admission
-from runyard.core.calls import Register
 from runyard.core.fleet import Fleet
 from runyard.core.jobs import Job
 from runyard.core.model import Demand, Host, Kind
@@ -28,8 +27,8 @@ def is_in_service(host: Host) -> bool:
 
 def can_register(fleet: Fleet, scope: str) -> bool:
     """A slot is of no use while GitHub refuses us runners for it."""
-    trouble = fleet.budget(scope).trouble or fleet.troubles.get((scope, Register))
-    return trouble is None or trouble.problem.reason is Reason.GITHUB_ERROR
+    problem = fleet.unregistrable(scope)
+    return problem is None or problem.reason is Reason.GITHUB_ERROR
 
 
 def is_coming(host: Host, instance: Instance) -> bool:

@@ -8,6 +8,9 @@ from runyard.core.reasons import Problem, Reason
 from runyard.core.timers import Alarm
 
 TRIAL_AFTER_FAILURES = 2
+TIER_MARKS = ("full", "room", "shed", "open", "short", "clear", "awake", "asleep", "quiet")
+_INSTANCE_MARKS = ("instance", "ready", "idle", "proved", "warned", "leaving", "unsent")
+_HOST_MARKS = ("drain", "adopted", "remove", *TIER_MARKS, *_INSTANCE_MARKS)
 
 
 def unheard_host(fleet: Fleet, name: str) -> Host:
@@ -24,9 +27,23 @@ def host_named(fleet: Fleet, name: str) -> Host:
 
 
 def drop_host(fleet: Fleet, host: Host) -> None:
+    """For good, with its marks. An organisation may have the same name, and keeps its own."""
+    for key in list(fleet.marks):
+        kind, subject, *_ = key.split()
+        if subject == host.name and kind in _HOST_MARKS:
+            fleet.mark(key, None)
+    _unlist(fleet, host)
+
+
+def unlist_if_unknown(fleet: Fleet, host: Host) -> None:
+    """One that we knew only by name would show as down for ever. Its marks wait, in case it comes back."""
+    in_use = host.report or host.runners or host.instance or host.name in fleet.policy.tier_order
+    if not in_use and fleet.hosts.get(host.name) is host:
+        _unlist(fleet, host)
+
+
+def _unlist(fleet: Fleet, host: Host) -> None:
     """Once it has no runner that holds a slot."""
-    for key in [key for key in fleet.marks if key.split()[1] == host.name]:
-        fleet.mark(key, None)
     del fleet.hosts[host.name]
     fleet.spent_serial = max(fleet.spent_serial, host.serial)
     fleet.reorder.pop(host.name, None)
@@ -37,12 +54,11 @@ def drop_host(fleet: Fleet, host: Host) -> None:
 
 
 def sort_tiers(fleet: Fleet) -> None:
-    place = {name: index for index, name in enumerate(fleet.policy.tier_order)}
     own = [host for host in fleet.hosts.values() if host.instance is None]
-    own.sort(key=lambda host: (place.get(host.name, len(place)), host.name))
+    own.sort(key=lambda host: (fleet.policy.tier_of(host.name), host.name))
     fleet.tiers = own + [fleet.hosts[name] for pool in fleet.pools.values() for name in pool.instances]
     # With no order given, only a lone host is known to be the primary.
-    fleet.chain = [host for host in own if host.name in place or len(own) == 1]
+    fleet.chain = [host for host in own if host.name in fleet.policy.tier_order or len(own) == 1]
     for rank, host in enumerate(fleet.tiers):
         host.rank = rank if rank < len(fleet.chain) else -1
     fleet.rerole.update(dict.fromkeys(fleet.standing_in))

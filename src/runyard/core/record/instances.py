@@ -166,12 +166,7 @@ def gone(fleet: Fleet, host: Host, reclaimed: bool, ended_at: float) -> None:
     if reason is not Reason.FORCED:
         losses.instance_lost(fleet, host, _lost_from(instance, host.silent_since or now))
     for runner in list(host.runners.values()):
-        if runner.stage is Stage.DELETING:
-            runners.free_slot(fleet, runner)
-        elif runner.stage is Stage.STOPPING:
-            runners.forget(fleet, runner)
-        else:
-            runners.leave_over(fleet, runner)
+        runners.processes_ended(fleet, runner)
 
     _charge(fleet, instance, ended_at)
     note(fleet, instance, "instance-ended", reason)

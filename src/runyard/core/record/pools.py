@@ -1,4 +1,4 @@
-"""Pools: the policy for them, our calls to the cloud, and its answers."""
+"""Pools: the policy for them, their state after a restart, and what a plan does with them."""
 
 import math
 from typing import assert_never
@@ -7,44 +7,29 @@ from runyard.core.actions import Dismiss, Gauge, Inquire, Launch, PoolAction
 from runyard.core.budget import back_off_s
 from runyard.core.calls import ListRunners
 from runyard.core.cloud import (
-    CloudFact,
-    CloudFailed,
     EndInstance,
-    InstanceEnded,
-    InstancesListed,
-    InstancesStarted,
     ListInstances,
-    ReclaimWarned,
     Rented,
     StartInstances,
 )
 from runyard.core.fleet import Fleet
 from runyard.core.history import Decision
 from runyard.core.jobs import Job
-from runyard.core.model import Host
 from runyard.core.months import month_around
-from runyard.core.pools import Market, PoolSpec
+from runyard.core.pools import PoolSpec
 from runyard.core.reasons import Problem, Reason
 from runyard.core.record import habits, health, instances, strikes
 from runyard.core.rental import Pool
 from runyard.core.reruns import CLOCK_SLACK_S
 
-LIST_EVERY_S = 120.0
-LIST_IDLE_EVERY_S = 1800.0
-LISTED_WITHIN_S = 300.0  # a new instance can be missing from the list for minutes
 LAUNCH_BACK_OFF_S = (5.0, 300.0)
-CALL_BACK_OFF_S = (2.0, 120.0)
-GIVE_UP_LAUNCH_S = 600.0  # by then the list shows whatever it started
-ON_DEMAND_FOR_S = 120.0
 # With no controller, an instance ends itself after its jobs. The cloud does not say when, and lists it for
 # only an hour more.
 OUTLIVES_US_BY_S = 3600.0
-LISTED = "listed instances"  # the mark of when there last were some
 
 
 def follow(fleet: Fleet) -> None:
-    place = {name: index for index, name in enumerate(fleet.policy.tier_order)}
-    specs = sorted(fleet.policy.pools, key=lambda spec: place.get(spec.name, len(place)))
+    specs = sorted(fleet.policy.pools, key=lambda spec: fleet.policy.tier_of(spec.name))
     pools = {spec.name: fleet.pools.get(spec.name) or _recalled(fleet, Pool(spec)) for spec in specs}
     for spec in specs:
         pools[spec.name].spec = spec
@@ -62,7 +47,7 @@ def _recalled(fleet: Fleet, pool: Pool) -> Pool:
     return pool
 
 
-def _pool_named(fleet: Fleet, name: str) -> Pool:
+def pool_named(fleet: Fleet, name: str) -> Pool:
     if name not in fleet.pools:
         fleet.pools[name] = _recalled(fleet, Pool(PoolSpec(name, frozenset(), max=0), retired=True))
     return fleet.pools[name]
@@ -74,9 +59,9 @@ def restore(fleet: Fleet) -> None:
         if kind == "instance":
             pool, market, instance_type, hourly_usd = about
             rented = Rented(name, pool, at, market == "spot", instance_type.strip("-"), float(hourly_usd))
-            instances.enter(fleet, _pool_named(fleet, pool), rented)
+            instances.enter(fleet, pool_named(fleet, pool), rented)
         elif kind == "launch":  # it must be settled even if its pool has left the config
-            _pool_named(fleet, name.removeprefix("pool/"))
+            pool_named(fleet, name.removeprefix("pool/"))
     for (kind, name, *about), at in marks:
         if name in fleet.instances:
             _restore_instance(fleet, name, kind, about, at)
@@ -108,7 +93,7 @@ def _restore_pool(fleet: Fleet, pool: Pool, kind: str, about: list[str], at: flo
             pool.launch = StartInstances(fleet.id, pool.name, token, int(count), market == "spot")
             pool.launch_reason, pool.launched_at = Reason(reason), at
             if fleet.now >= at + OUTLIVES_US_BY_S:  # what it started has gone, and so may the need
-                _settle_launch(fleet, pool, pool.launch)
+                settle_launch(fleet, pool, pool.launch)
         case "spent":
             pool.month, pool.ended_usd = month_around(float(about[0])), at
         case "boot":
@@ -144,10 +129,10 @@ def take_stock(fleet: Fleet) -> None:
             spent = Problem(Reason.POOL_BUDGET) if pool.is_over_budget(fleet.now) else None
             fleet.notice(f"{pool.subject} (budget)", spent)
         if pool.trouble is not None and fleet.now >= pool.retry_at + LAUNCH_BACK_OFF_S[1] and not pool.launch:
-            _launch_went(fleet, pool, None)  # nothing has needed another, so no success will come to say so
+            launch_went(fleet, pool, None)  # nothing has needed another, so no success will come to say so
         if pool.retired and not (pool.instances or pool.launch):
             instances.count_duds(fleet, pool, 0)
-            _launch_went(fleet, pool, None)
+            launch_went(fleet, pool, None)
             del fleet.pools[pool.name]
 
 
@@ -194,104 +179,13 @@ def _launching(fleet: Fleet, pool: Pool, action: Launch) -> None:
     fleet.outcome.cloud_calls.append(call)
 
 
-def cloud_said(fleet: Fleet, fact: CloudFact) -> None:
-    fleet.rematch = True
-    match fact:
-        case InstancesStarted():
-            _started(fleet, fleet.pools[fact.call.pool], fact)
-        case InstancesListed():
-            _listed(fleet, fact)
-        case InstanceEnded():
-            if host := fleet.instances.get(fact.call.instance_id):
-                instances.gone(fleet, host, reclaimed=False, ended_at=fleet.now)
-        case ReclaimWarned():
-            if host := fleet.instances.get(fact.instance_id):
-                instances.warned(fleet, host)
-        case CloudFailed():
-            _failed(fleet, fact)
-        case _:
-            assert_never(fact)
-
-
-def _found(fleet: Fleet, rented: Rented) -> None:
-    if not rented.ended and rented.id not in fleet.instances and rented.id not in fleet.inventory.ended:
-        instance = instances.enter(fleet, _pool_named(fleet, rented.pool), rented)
-        fleet.outcome.history.append(instance.record())
-
-
-def _settle_launch(fleet: Fleet, pool: Pool, call: StartInstances) -> None:
+def settle_launch(fleet: Fleet, pool: Pool, call: StartInstances) -> None:
     fleet.mark(_launch_key(pool, call), None)
     pool.launch, pool.launch_is_out = None, False
 
 
-def _started(fleet: Fleet, pool: Pool, fact: InstancesStarted) -> None:
-    _settle_launch(fleet, pool, fact.call)
-    for rented in fact.instances:
-        _found(fleet, rented)
-    fleet.inventory.due_at = min(fleet.inventory.due_at, fleet.now + LIST_EVERY_S)
-    problem = None
-    if len(fact.instances) < fact.call.count:
-        problem = fact.problem or Problem(Reason.NO_CAPACITY)
-        if fact.call.spot and pool.spec.market is Market.SPOT_THEN_ON_DEMAND:
-            pool.on_demand_until, problem = fleet.now + ON_DEMAND_FOR_S, None
-    _launch_went(fleet, pool, problem)
-
-
-def _launch_went(fleet: Fleet, pool: Pool, problem: Problem | None) -> None:
+def launch_went(fleet: Fleet, pool: Pool, problem: Problem | None) -> None:
     pool.trouble = problem
     pool.failures = pool.failures + 1 if problem else 0
     pool.retry_at = fleet.now + back_off_s(pool.failures, *LAUNCH_BACK_OFF_S) if problem else -math.inf
     fleet.notice(pool.subject, problem)
-
-
-def _listed(fleet: Fleet, fact: InstancesListed) -> None:
-    inventory = fleet.inventory
-    listed = {rented.id: rented for rented in fact.instances}
-    for name, host in list(fleet.instances.items()):
-        _compare(fleet, host, listed.get(name))
-    for rented in fact.instances:
-        _found(fleet, rented)
-    fleet.mark(LISTED, inventory.asked_at if fleet.instances else None)
-    inventory.is_out, inventory.is_read, inventory.failures = False, True, 0
-    watchful = any(host.instance and host.instance.warned_at is not None for host in fleet.instances.values())
-    every_s = LIST_EVERY_S / 6 if watchful else LIST_EVERY_S if fleet.instances else LIST_IDLE_EVERY_S
-    inventory.due_at = min(inventory.due_at, fleet.now + every_s)
-    fleet.notice("AWS", None)
-
-
-def _compare(fleet: Fleet, host: Host, listed: Rented | None) -> None:
-    assert host.instance is not None
-    launched_at = host.instance.rented.launched_at
-    ended_at = min(fleet.now, max(launched_at, fleet.marks.get(LISTED, 0)) + OUTLIVES_US_BY_S)
-    if listed is None:
-        if not host.up and fleet.inventory.asked_at > launched_at + LISTED_WITHIN_S:
-            instances.gone(fleet, host, reclaimed=False, ended_at=ended_at)
-    elif listed.ended:
-        instances.gone(fleet, host, listed.reclaimed, ended_at)
-    elif listed.launched_at < launched_at - LAUNCH_BACK_OFF_S[0]:
-        # The answer to a repeated launch does not say when the first call took effect.
-        instances.launched(fleet, host.instance, listed.launched_at)
-
-
-def _failed(fleet: Fleet, fact: CloudFailed) -> None:
-    now = fleet.now
-    match call := fact.call:
-        case StartInstances():
-            pool = fleet.pools[call.pool]
-            pool.launch_is_out = False
-            if now >= pool.launched_at + GIVE_UP_LAUNCH_S:
-                _settle_launch(fleet, pool, call)
-                instances.look_again(fleet)
-            _launch_went(fleet, pool, fact.problem)
-        case EndInstance():
-            if (host := fleet.instances.get(call.instance_id)) and (instance := host.instance):
-                instance.ending, instance.failures = False, instance.failures + 1
-                instance.retry_at = now + back_off_s(instance.failures, *CALL_BACK_OFF_S)
-                instances.note(
-                    fleet, instance, "end-instance-failed", fact.problem.reason, fact.problem.detail
-                )
-        case ListInstances():
-            inventory = fleet.inventory
-            inventory.is_out, inventory.failures = False, inventory.failures + 1
-            inventory.due_at = now + back_off_s(inventory.failures, *CALL_BACK_OFF_S)
-            fleet.notice("AWS", fact.problem)

@@ -114,7 +114,7 @@ def host_lost(fleet: Fleet, name: str) -> None:
 
 def _adopt(fleet: Fleet, host: Host, seen: RunnerReport) -> None:
     """A runner that the journal lacks. Its labels are unknown, so it is counted on for no job."""
-    if seen.phase is Phase.EXITED or _held_elsewhere(fleet, host, seen.name):
+    if seen.phase is Phase.EXITED or _held_elsewhere(fleet, seen.name):
         return
     intent = Intent(
         seen.name, host.name, seen.scope, frozenset(), seen.lanes, Stage.LAUNCHED, fleet.now, seen.github_id
@@ -125,7 +125,7 @@ def _adopt(fleet: Fleet, host: Host, seen: RunnerReport) -> None:
     _changed(fleet, runner, seen)
 
 
-def _held_elsewhere(fleet: Fleet, host: Host, name: str) -> bool:
+def _held_elsewhere(fleet: Fleet, name: str) -> bool:
     """One host's word must not move another's runner. A host that was renamed keeps its old runners."""
     known = fleet.runners.get(name)
     if known is None or not known.holds_slot:
@@ -133,6 +133,7 @@ def _held_elsewhere(fleet: Fleet, host: Host, name: str) -> bool:
     if known.host.report is not None:
         return True
     runners.forget(fleet, known)
+    health.unlist_if_unknown(fleet, known.host)
     return False
 
 
@@ -187,13 +188,7 @@ def _exited(fleet: Fleet, runner: Runner, result: str, problem: Problem | None) 
         _judge_launch(fleet, runner, problem)
     if runner.took_job_at is not None:
         _job_over(fleet, runner, result)
-
-    if runner.stage is Stage.DELETING:
-        runners.free_slot(fleet, runner)
-    elif runner.stage is Stage.STOPPING or result in _CONCLUSIONS:
-        runners.forget(fleet, runner)
-    else:
-        runners.leave_over(fleet, runner)
+    runners.processes_ended(fleet, runner, deregistered=result in _CONCLUSIONS)
 
 
 def _judge_launch(fleet: Fleet, runner: Runner, problem: Problem) -> None:

@@ -10,10 +10,9 @@ Every stage but LEFTOVER, and the DELETING that follows it, holds a slot.
 from dataclasses import replace
 
 from runyard import admission
-from runyard.core.actions import Abandon, Assign, Retire, Verify
-from runyard.core.budget import back_off_s
-from runyard.core.calls import Deregister, ListJobs, ListRunners, Register
-from runyard.core.facts import CallFailed, Deregistered, Registered
+from runyard.core.actions import Assign
+from runyard.core.calls import Register
+from runyard.core.facts import Registered
 from runyard.core.fleet import Fleet
 from runyard.core.history import Decision, RunnerEvent
 from runyard.core.hosts import Phase
@@ -25,7 +24,6 @@ from runyard.core.record import health, indexes, pairing, postings
 from runyard.core.timers import Alarm
 
 FORGET_WITHIN_S = 2.0  # that a host may drop its record can wait for the next order
-DISPATCH_WITHIN_S = 10.0
 # After these, GitHub has certainly made nothing.
 _REFUSALS = (Reason.RATE_LIMITED, Reason.BAD_CREDENTIAL, Reason.MISSING_PERMISSION, Reason.NOT_FOUND)
 
@@ -137,6 +135,16 @@ def leave_over(fleet: Fleet, runner: Runner) -> None:
     move(fleet, runner, Stage.LEFTOVER)
 
 
+def processes_ended(fleet: Fleet, runner: Runner, deregistered: bool = False) -> None:
+    """`deregistered`: GitHub has dropped it, as it does a runner whose job has ended."""
+    if runner.stage is Stage.DELETING:
+        free_slot(fleet, runner)
+    elif deregistered or runner.stage is Stage.STOPPING:
+        forget(fleet, runner)
+    else:
+        leave_over(fleet, runner)
+
+
 def event(fleet: Fleet, runner: Runner, kind: str, reason: Reason, detail: str = "") -> None:
     job_id = runner.demand.job.id if runner.demand else None
     fleet.outcome.history.append(
@@ -144,7 +152,7 @@ def event(fleet: Fleet, runner: Runner, kind: str, reason: Reason, detail: str =
     )
 
 
-def _decided(fleet: Fleet, runner: Runner, action: str, reason: Reason) -> None:
+def decided(fleet: Fleet, runner: Runner, action: str, reason: Reason) -> None:
     job_id = runner.demand.job.id if runner.demand else None
     fleet.outcome.history.append(
         Decision(fleet.now, action, reason, runner.name, runner.host.name, runner.scope, job_id)
@@ -159,11 +167,10 @@ def registering(fleet: Fleet, call: Register) -> None:
         indexes.index_runner(fleet, runner)
     else:
         _pair(fleet, runner, fleet.jobs[call.job_id])
-        fleet.rematch |= bool(
-            fleet.policy.rules
-        )  # it may have filled a reservation, which frees another slot
+        # It may have filled a reservation, which frees another slot.
+        fleet.rematch |= bool(fleet.policy.rules)
     health.launching(fleet, runner)
-    _decided(fleet, runner, "register", call.reason)
+    decided(fleet, runner, "register", call.reason)
 
 
 def registered(fleet: Fleet, fact: Registered) -> None:
@@ -201,7 +208,7 @@ def assigned(fleet: Fleet, action: Assign) -> None:
     if runner.stage is Stage.CHECKING or runner.phase is Phase.LISTENING:
         move(fleet, runner, Stage.LAUNCHED)
     runner.reason = action.reason
-    _decided(fleet, runner, "assign", action.reason)
+    decided(fleet, runner, "assign", action.reason)
 
 
 def took_job(fleet: Fleet, runner: Runner) -> None:
@@ -211,7 +218,7 @@ def took_job(fleet: Fleet, runner: Runner) -> None:
     if runner.stage is Stage.CHECKING and runner.phase is not Phase.STALLED:
         move(fleet, runner, Stage.LAUNCHED)
     elif runner.stage is Stage.STOPPING:
-        _race_lost(fleet, runner)
+        race_lost(fleet, runner)
 
 
 def job_confirmed(fleet: Fleet, runner: Runner, demand: Demand) -> None:
@@ -237,91 +244,11 @@ def narrow(fleet: Fleet, runner: Runner) -> None:
         fleet.rematch = True
 
 
-def _race_lost(fleet: Fleet, runner: Runner) -> None:
+def race_lost(fleet: Fleet, runner: Runner) -> None:
     if not runner.raced and runner.reason is not Reason.STALLED:
         runner.raced = True
         fleet.races_lost += 1
         event(fleet, runner, "race-lost", Reason.RACE_LOST)
-
-
-def _blame_removal(fleet: Fleet, demand: Demand) -> None:
-    """A DELETE that overtakes a dispatch shows on no host. Its only trace is a job that nobody is given."""
-    job = demand.job
-    for at, runner in fleet.removals:
-        matched = runner.scope == demand.scope and job.labels <= runner.labels
-        if matched and not demand.strikes and job.queued_at <= at < job.queued_at + DISPATCH_WITHIN_S:
-            _race_lost(fleet, runner)
-            return
-
-
-def retiring(fleet: Fleet, action: Retire) -> None:
-    runner = fleet.runners[action.runner]
-    runner.slow_looks = runner.slow_looks + 1 if runner.stage is Stage.CHECKING else 0
-    if runner.stage is not Stage.CHECKING:
-        _decided(fleet, runner, "retire", action.reason)
-        runner.reason, runner.retired_at = action.reason, fleet.now
-        if action.reason is Reason.NEVER_STARTED:
-            health.launch_failed(fleet, runner, Problem(Reason.LAUNCH_FAILED, "a runner never came online"))
-        elif action.reason is Reason.UNTAKEN and runner.demand is not None:
-            _blame_removal(fleet, runner.demand)
-            pairing.strike(fleet, runner.demand)
-    move(fleet, runner, Stage.CHECKING)
-    pairing.release_job(fleet, runner)
-    order(fleet, runner)
-
-
-def verifying(fleet: Fleet, action: Verify) -> None:
-    runner = fleet.runners[action.runner]
-    runner.verified = True
-    fleet.review[runner.name] = None
-    fleet.want_read(ListRunners(runner.scope))
-    if runner.demand is not None:
-        fleet.want_read(ListJobs(runner.demand.job.repo, runner.demand.job.run_id))
-
-
-def abandoned(fleet: Fleet, action: Abandon) -> None:
-    runner = fleet.runners[action.runner]
-    _decided(fleet, runner, "abandon", action.reason)
-    if runner.stage is Stage.REGISTERING:
-        leave_over(fleet, runner)
-    else:
-        forget(fleet, runner)
-
-
-def deleting(fleet: Fleet, call: Deregister) -> None:
-    if runner := fleet.runners.get(call.name):
-        move(fleet, runner, Stage.DELETING)
-        _decided(fleet, runner, "deregister", call.reason)
-
-
-def deregistered(fleet: Fleet, fact: Deregistered) -> None:
-    runner = fleet.runners.get(fact.call.name)
-    if runner is None or runner.stage is not Stage.DELETING:
-        return
-    if runner.reason is not Reason.LEFTOVER:
-        fleet.removals.append((fleet.now, runner))
-        if runner.took_job_at is not None:
-            _race_lost(fleet, runner)
-    if runner.holds_slot:
-        move(fleet, runner, Stage.STOPPING)
-        order(fleet, runner)
-    else:
-        forget(fleet, runner)
-
-
-def deregister_failed(fleet: Fleet, fact: CallFailed, call: Deregister) -> None:
-    runner = fleet.runners.get(call.name)
-    if runner is None or runner.stage is not Stage.DELETING:
-        return
-    runner.failures += 1
-    runner.retry_at = fleet.now + back_off_s(runner.failures, 5, 300)
-    event(fleet, runner, "deregister-failed", fact.problem.reason, fact.problem.detail)
-    if not runner.holds_slot:
-        move(fleet, runner, Stage.LEFTOVER)
-    elif runner.phase is Phase.ASSIGNED or runner.phase is Phase.WORKING:
-        move(fleet, runner, Stage.LAUNCHED)
-    else:
-        move(fleet, runner, Stage.CHECKING)
 
 
 def add_leftover(fleet: Fleet, name: str, scope: str, github_id: int) -> None:

@@ -11,8 +11,6 @@ from runyard.core.record import health, pairing, pools, repos, roles, standing
 from runyard.core.rules import Mode
 from runyard.core.timers import Alarm
 
-_TIER_MARKS = ("full", "room", "shed", "open", "short", "clear", "awake", "asleep", "quiet")
-
 
 def restore_marks(fleet: Fleet, marks: Mapping[str, float]) -> None:
     fleet.marks = dict(marks)
@@ -31,14 +29,13 @@ def follow(fleet: Fleet, policy: Policy) -> None:
     for name in policy.tier_order:
         if name not in fleet.pools:
             health.host_named(fleet, name)
-    for host in list(fleet.hosts.values()):
-        unknown = host.report is None and not host.runners
-        if unknown and host.name in before.tier_order and host.name not in policy.tier_order:
-            del fleet.hosts[host.name]
+    for name in before.tier_order:
+        if host := fleet.hosts.get(name):
+            health.unlist_if_unknown(fleet, host)
     health.sort_tiers(fleet)
 
     if policy.tiers.mode is Mode.OFF or policy.tier_order != before.tier_order:
-        for key in [key for key in fleet.marks if key.split()[0] in _TIER_MARKS]:
+        for key in [key for key in fleet.marks if key.split()[0] in health.TIER_MARKS]:
             fleet.mark(key, None)
         for host in fleet.hosts.values():
             host.stance = Stance()

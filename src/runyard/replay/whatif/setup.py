@@ -94,8 +94,7 @@ def setup_of(scenario: Scenario, known: Known) -> Setup:
     for name, host in table.hosts.items():
         new = Machine(HostSpec(name, 0, "linux", "x64", frozenset()), own.admission.mode)
         machines[name] = _described(machines.get(name, new), host)
-    place = {name: index for index, name in enumerate(settings.policy.tier_order)}
-    order = sorted(machines, key=lambda name: (place.get(name, len(place)), name))
+    order = sorted(machines, key=lambda name: (settings.policy.tier_of(name), name))
     boot_s = {pool.name: _boot_s(pool, table, known) for pool in settings.policy.pools}
     if errors := list(_pool_errors(scenario, boot_s)):
         raise ConfigError(settings.file, errors)
