@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from runyard.cli.lean import import_structlog_alone
 from runyard.cli.options import ConfigFile
 from runyard.cli.terminal import Document, table
 from runyard.config import state_files
@@ -20,6 +21,7 @@ def agent(
     json: Annotated[bool, Parameter(help="Log in JSON, one object a line.")] = False,
 ) -> None:
     """Run jobs on this machine for a controller elsewhere, until Ctrl-C. Running jobs outlive it."""
+    import_structlog_alone()
     from runyard.cli.agent_run import run_agent_command
 
     run_agent_command(config, "".join(join) if join else None, json)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
+from runyard.cli.lean import import_structlog_alone
 from runyard.cli.options import ConfigFile, Json
 
 
@@ -61,6 +62,7 @@ def up(
     json: Annotated[bool, Parameter(help="Log in JSON, one object a line.")] = False,
 ) -> None:
     """Run the controller and this host, until Ctrl-C. Running jobs outlive it."""
+    import_structlog_alone()
     from runyard.cli.up import run_up
 
     run_up(config, repo, json)

@@ -7,8 +7,6 @@ import subprocess
 import threading
 from pathlib import Path
 
-import httpx2
-
 from runyard.core.hosts import RunnerPackage
 from runyard.host.layout import Layout, make_folder
 from runyard.host.programs import is_runner
@@ -42,6 +40,8 @@ def install(package: RunnerPackage, layout: Layout, stop: threading.Event) -> Pa
 
 
 def _fetch(package: RunnerPackage, archive: Path, stop: threading.Event) -> str:
+    import httpx2  # 2 MB, which an agent that has its runner never needs
+
     # httpx2 drops this header on a redirect to another origin.
     headers = {"Authorization": f"Bearer {package.download_token}"} if package.download_token else {}
     digest = hashlib.sha256()
