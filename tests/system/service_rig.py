@@ -175,7 +175,8 @@ def _systemctl(root, verb, unit=""):
         )
 
 
-def _launchctl(root, verb, target, file=""):
+def _launchctl(root, verb, *words):
+    target, *files = (word for word in words if not word.startswith("-"))
     name = target.rpartition("/")[2]
     if verb == "print":
         logged_out = target.startswith("gui/") and (root / "logged-out").exists()
@@ -183,11 +184,16 @@ def _launchctl(root, verb, target, file=""):
     if verb == "bootout":
         _stop(root, name)
     if verb == "bootstrap":
-        keys = plistlib.loads(Path(file).read_bytes())
+        keys = plistlib.loads(Path(*files).read_bytes())
         if (root / "pids" / keys["Label"]).exists():
             sys.exit(5)
         user = keys["UserName"] if target == "system" else _getpwuid(int(name)).pw_name
-        _start(root, keys["Label"], user, keys["ProgramArguments"], keys["EnvironmentVariables"])
+        loaded = [keys["Label"], user, keys["ProgramArguments"], keys["EnvironmentVariables"]]
+        (root / "pids" / f"{keys['Label']}.loaded").write_text(json.dumps(loaded))
+        _start(root, *loaded)
+    if verb == "kickstart" and "-kp" in words:  # it does not read the file again
+        _stop(root, name)
+        _start(root, *json.loads((root / "pids" / f"{name}.loaded").read_text()))
 
 
 def _main(root, program, *arguments):

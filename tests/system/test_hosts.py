@@ -7,6 +7,7 @@ import stat
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from runyard.config import state_files
@@ -205,6 +206,13 @@ def test_a_command_for_an_impossible_host_is_declined(shared, action, name, stat
     assert shared.yard.api(f"/api/hosts/{action}", "POST", json={"name": name}).status_code == status
 
 
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux to read another process's limits")
+def test_a_controller_makes_room_for_its_hosts_connections(new_yard):
+    yard = new_yard()
+    yard.start(under=("prlimit", "--nofile=256:1000"))
+    assert psutil.Process(yard.process.pid).rlimit(psutil.RLIMIT_NOFILE) == (1000, 1000)
+
+
 def test_an_invite_needs_the_token(shared):
     assert shared.yard.request("POST", "/api/hosts/invite", json={"name": "x"}).status_code == 401
 
@@ -227,4 +235,4 @@ def test_an_agent_needs_a_string_and_a_state_folder_of_its_own_and_stays_light(s
     assert agent.stop() == 0
     imported = {line.rpartition("|")[2].strip() for line in agent.log.splitlines()}
     assert "runyard.wire.uplink" in imported
-    assert not imported & {"fastapi", "sqlalchemy", "runyard.github", "cryptography"}
+    assert not imported & {"fastapi", "sqlalchemy", "runyard.github", "cryptography", "pygments", "httpx2"}

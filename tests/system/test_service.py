@@ -104,7 +104,7 @@ def test_services_take_over_from_up_mid_job_and_keep_the_credential_from_jobs(bo
     assert sum(call[0] == "useradd" for call in box.calls) == 1
 
 
-def test_on_a_mac_the_agent_is_in_the_login_session_and_uninstall_ends_no_job(box, github):
+def test_on_a_mac_the_agent_is_in_the_login_session_and_neither_upgrade_nor_uninstall_ends_a_job(box, github):
     box.mac = True
     urls = f"# My phone\n{github.url.replace('http', 'json')}/alerts\n"
     box.give(box.home / "urls", urls, 0o600)
@@ -117,6 +117,12 @@ def test_on_a_mac_the_agent_is_in_the_login_session_and_uninstall_ends_no_job(bo
     assert Path(installed["alerts"]["urls_file"]).read_text() == urls
     plist = box.home / "Library/LaunchAgents/runyard-agent.plist"
     assert ["launchctl", "bootstrap", f"gui/{pwd.getpwnam(JOB_USER).pw_uid}", str(plist)] in box.calls
+
+    (box.root / "Library/LaunchDaemons/runyard-controller.plist").write_text("of an older version")
+    box.report("service", "install")
+    stops = [call[1:] for call in box.calls if {"bootout", "-kp"} & {*call}]
+    agent = f"gui/{pwd.getpwnam(JOB_USER).pw_uid}/runyard-agent"
+    assert stops == [["bootout", "system/runyard-controller"], ["kickstart", "-kp", agent]]
 
     afterwards = box.report("service", "uninstall")["afterwards"]
     assert not list(box.root.rglob("*.plist"))

@@ -38,7 +38,6 @@ def test_systemd_reads_the_unit_as_it_is_meant(role, tmp_path, require):
     )
     assert "KillMode: process" in dump.stdout
     assert "Restart: always" in dump.stdout
-    assert ("LimitNOFILESoft: 10240" in dump.stdout) == (role is Role.CONTROLLER)
     assert r'"a b %h \$HOME \"c\" \\ <&>"' in dump.stdout
 
 
@@ -49,6 +48,7 @@ def test_launchd_keeps_the_service_alive_and_its_jobs_too(role, tmp_path):
     assert keys["ProgramArguments"] == ["/bin/x", AWKWARD]
     assert keys["AbandonProcessGroup"] is keys["KeepAlive"] is keys["RunAtLoad"] is True
     assert keys["ProcessType"] == "Interactive"
+    assert ("SoftResourceLimits" in keys) == (role is Role.AGENT)
     assert ("UserName" in keys) == (role is Role.CONTROLLER)
 
 

@@ -20,7 +20,7 @@ from runyard.app.failover.relay import Relay
 from runyard.app.hosts import Hosts
 from runyard.app.machine import Machine
 from runyard.app.naming import some
-from runyard.app.sockets import listen_on, local_url
+from runyard.app.sockets import allow_many_connections, listen_on, local_url
 from runyard.app.stores.copies import open_store
 from runyard.app.tasks import in_background
 from runyard.app.watch.rounds import watchers
@@ -141,6 +141,7 @@ async def _start(settings: Settings, stack: AsyncExitStack) -> Daemon:
         )
     folder, secret_file = settings.state_dir, settings.github.webhook_secret_file
     stack.enter_context(state_dir.claim(folder, settings.host.run_as))
+    allow_many_connections()
     credential = find_credential(settings.github)
     secret = read_secret(secret_file) if secret_file else None
     github = await stack.enter_async_context(GitHub(settings.github.url, credential))

@@ -1,4 +1,5 @@
 import ipaddress
+import resource
 import socket
 
 import psutil
@@ -8,8 +9,16 @@ from runyard.config.settings import Address
 from runyard.wire.invitation import Endpoint, spell
 
 MOST_ADDRESSES = 6
+OPEN_FILES = 10_240  # the most that every macOS allows
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def allow_many_connections() -> None:
+    """macOS starts a process with room for 256 open files and Linux for 1,024, and each host takes one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, hard), hard))
 
 
 def listen_on(address: Address, key: str) -> socket.socket:

@@ -14,6 +14,7 @@ from runyard.app.service.places import at, places
 from runyard.app.service.steps import Step, account_named, command, output_of
 from runyard.app.service.units import Role, Service, launchd_plist, systemd_unit
 from runyard.host.errors import HostError
+from runyard.host.signs import read_from
 
 _MAC_SERVICE_IDS = range(499, 299, -1)  # people start at 501, and Apple's own count up from the low end
 
@@ -108,16 +109,22 @@ class Launchd:
 
     def can_start(self, service: Service) -> bool:
         """A user's domain exists only while they are logged in at the screen."""
-        return output_of("launchctl", "print", _domain(service)) is not None
+        return _exists(_domain(service))
 
     def start(self, service: Service, environment: Mapping[str, str]) -> Iterator[Step]:
         file, text = self.file_of(service), partial(launchd_plist, service, log=_log_file(service))
+        target = _target(service)
+        if _exists(target) and _holds(file, text(environment)):
+            # The manual says what outlives a service's process, but not what outlives its bootout.
+            yield command("launchctl", "kickstart", "-kp", target)
+            return
+        yield from self._stop(service)  # launchd reads the file only when it loads it
         shown = text(dict.fromkeys(environment, "..."))  # a proxy's address can hold a password
         yield steps.write(file, text(environment), _owner(service), 0o600, shown)
         if self.can_start(service):
-            yield from self._stop(service)  # launchd reads the file only when it loads it
-            yield command("launchctl", "enable", _target(service))
+            yield command("launchctl", "enable", target)
             yield command("launchctl", "bootstrap", _domain(service), file)
+            yield command("launchctl", "kickstart", target)  # launchd may put off the start of what it loads
 
     def remove(self, service: Service) -> Iterator[Step]:
         yield from self._stop(service)
@@ -129,15 +136,25 @@ class Launchd:
     def _stop(self, service: Service) -> Iterator[Step]:
         target = _target(service)
 
-        def is_gone() -> bool:
-            return output_of("launchctl", "print", target) is None
-
         def boot_out() -> None:
             output_of("launchctl", "bootout", target)  # it fails, and goes on, if the exit is slow
-            steps.wait_until(is_gone, f"{target} does not stop: run `sudo launchctl bootout {target}`")
+            steps.wait_until(
+                lambda: not _exists(target), f"{target} does not stop: run `sudo launchctl bootout {target}`"
+            )
 
-        if not is_gone():
+        if _exists(target):
             yield Step(f"run launchctl bootout {target}", boot_out)
+
+
+def _exists(target: str) -> bool:
+    return output_of("launchctl", "print", target) is not None
+
+
+def _holds(file: Path, text: str) -> bool:
+    try:
+        return read_from(file, 0) == text.encode()
+    except OSError:
+        return False
 
 
 def _domain(service: Service) -> str:

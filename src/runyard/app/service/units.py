@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from runyard.app.sockets import OPEN_FILES
+
 RESTART_AFTER_S = 5
 STOP_WITHIN_S = 60  # the controller removes its idle runners first
-OPEN_FILES = 10_240  # launchd gives 256 and systemd 1,024, and the controller needs one for each host
 
 
 class Role(StrEnum):
@@ -34,7 +35,7 @@ def systemd_unit(service: Service, environment_file: Path) -> str:
         # The kernel ending one job for its memory must not stop the agent, and all jobs share its task limit.
         ("OOMPolicy=continue", "TasksMax=infinity")
         if service.role is Role.AGENT
-        else ("UMask=0077", "NoNewPrivileges=yes", f"LimitNOFILE={OPEN_FILES}")
+        else ("UMask=0077", "NoNewPrivileges=yes")
     )
     lines = (
         "[Unit]",
@@ -64,8 +65,9 @@ def systemd_unit(service: Service, environment_file: Path) -> str:
 def launchd_plist(service: Service, environment: Mapping[str, str], log: Path) -> str:
     own = (
         # No SessionCreate, which would cut jobs off from the login keychain.
-        {"LimitLoadToSessionType": "Aqua"}
+        {"LimitLoadToSessionType": "Aqua", "SoftResourceLimits": {"NumberOfFiles": OPEN_FILES}}
         if service.role is Role.AGENT
+        # No NumberOfFiles, which in a daemon also sets the whole machine's kern.maxfiles.
         else {"UserName": service.user, "Umask": 0o077}
     )
     keys = {
@@ -77,7 +79,6 @@ def launchd_plist(service: Service, environment: Mapping[str, str], log: Path) -
         "ProcessType": "Interactive",  # any other, or none, has its CPU and I/O throttled
         "AbandonProcessGroup": True,
         "ExitTimeOut": STOP_WITHIN_S,
-        "SoftResourceLimits": {"NumberOfFiles": OPEN_FILES},
         "StandardOutPath": str(log),
         "StandardErrorPath": str(log),
     }
