@@ -150,15 +150,6 @@ def _idle(repos: int, webhooks: bool) -> Figures:
         }
 
 
-def commands(_traces: Path | None) -> Figures:
-    with _yard() as yard:
-        lines = {"--help": [*RUNYARD, "--help"], "status": yard.command("status")}
-        return {
-            f"runyard {name}, median (ms)": statistics.median(_time_ms(line) for _ in range(7))
-            for name, line in lines.items()
-        }
-
-
 def trace_day(traces: Path | None) -> Figures:
     if traces is None:
         return {"a day of tilelang through the demo": "not measured: no traces were given"}
@@ -178,7 +169,7 @@ def trace_day(traces: Path | None) -> Figures:
     }
 
 
-PARTS = {part.__name__: part for part in (registration, first_step, notice, calls, idle, commands, trace_day)}
+PARTS = {part.__name__: part for part in (registration, first_step, notice, calls, idle, trace_day)}
 
 
 @contextmanager
@@ -232,9 +223,3 @@ def _counted(yard: Yard) -> int:
 def _cpu_s(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system + times.children_user + times.children_system
-
-
-def _time_ms(command: Sequence[str]) -> float:
-    began = time.perf_counter()
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    return 1000 * (time.perf_counter() - began)
