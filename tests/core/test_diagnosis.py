@@ -2,6 +2,7 @@
 
 import pytest
 
+from runyard.core.calls import Register
 from runyard.core.cause import Confidence
 from runyard.core.hosts import Pressure
 from runyard.core.reasons import Health, Reason
@@ -9,7 +10,7 @@ from runyard.core.verdict import headline
 from runyard.replay.api import Mishap
 from runyard.replay.listener import Defect
 from runyard.sandbox.model import JobSpec
-from tests.support.fleet import APP, HOLDING, LIB, Installed, Scene, host
+from tests.support.fleet import APP, HOLDING, LIB, Installed, Scene, host, pool
 
 A = Installed("a")
 HIGH, MEDIUM, LOW = Confidence
@@ -195,3 +196,21 @@ def test_a_runner_of_an_organisation_that_is_not_served_is_not_said_to_be_down()
     scene = Scene(standing=[Installed("shared", scope="acme")])
     scene.running()
     assert scene.why(scene.push()).reason is Reason.TELEMETRY_UNAVAILABLE
+
+
+def test_all_is_not_well_while_a_host_cannot_start_runners():
+    scene = Scene()
+    scene.host.set_not_ready(Reason.RUNNER_INSTALLING)
+    assert health(scene) is Health.CLEAR
+    scene.host.set_not_ready(Reason.ENGINE_UNREACHABLE)
+    assert health(scene) is Health.DEAD_SERVICE
+
+
+def test_a_job_that_names_only_a_runner_group_gets_no_runner_and_no_instance():
+    scene = Scene(host(warm=True), pools=[pool()])
+    job = scene.push(labels=())
+    scene.run_for(60)
+    cause = scene.why(job)
+    assert (cause.reason, cause.missing_labels) == (Reason.LABEL_MISMATCH, ())
+    assert "runner group" in cause.detail
+    assert (scene.calls(Register), scene.instances()) == ([], [])

@@ -22,6 +22,14 @@ def test_a_running_job_goes_on_and_keeps_its_slot():
     scene.settle()
 
 
+def test_a_running_job_is_timed_from_its_start_and_not_from_the_restart():
+    scene = Scene()
+    job = scene.running()
+    scene.restart(after_s=100)
+    scene.run_for(30)
+    assert scene.fleet.runners[job.runner.name].took_job_at == pytest.approx(job.started_at, abs=1)
+
+
 def test_a_job_that_was_queued_meanwhile_is_found_without_its_webhook():
     scene = Scene()
     scene.controller.crash()

@@ -5,7 +5,7 @@ import re
 from runyard import admission
 from runyard.core.cause import Cause, Confidence
 from runyard.core.fleet import Fleet
-from runyard.core.model import Demand, Standing
+from runyard.core.model import Demand, Host, Standing
 from runyard.core.reasons import Reason
 from runyard.core.standing import Activity, Drain
 
@@ -57,6 +57,9 @@ def _none_fits(fleet: Fleet, demand: Demand, runners: list[Standing]) -> Cause:
     job = demand.job
     if is_for_github(job.labels):
         return Cause(Reason.GITHUB_HOSTED)
+    if not job.labels:
+        detail = "it names only a runner group, and GitHub does not say which; add a label to runs-on"
+        return Cause(Reason.LABEL_MISMATCH, detail)
     if any(runner.registered is None for runner in runners):
         return Cause(
             Reason.TELEMETRY_UNAVAILABLE, "its runners' labels are unread", confidence=Confidence.LOW
@@ -72,6 +75,8 @@ def _none_fits(fleet: Fleet, demand: Demand, runners: list[Standing]) -> Cause:
     hosts = [host for host in fleet.tiers if allowed is None or host.known_as in allowed]
     if unheard := next((host for host in hosts if host.report is None and not host.instance), None):
         return Cause(Reason.HOST_DOWN, "its labels are unknown", unheard.name, confidence=Confidence.LOW)
+    if single_use and (cause := _image_lacking(hosts, job.labels)):
+        return cause
     offers = [(host.spec.labels, host.name, "") for host in hosts if single_use and host.spec.slots]
     pools = [pool for name, pool in fleet.pools.items() if allowed is None or name in allowed]
     offers += [(pool.spec.labels, pool.name, "") for pool in pools if single_use]
@@ -83,6 +88,16 @@ def _none_fits(fleet: Fleet, demand: Demand, runners: list[Standing]) -> Cause:
     torn = not missing and any(host.spec.images_chosen(job.labels) > 1 for host in hosts)
     detail = "its labels choose more than one image" if torn else ""
     return Cause(Reason.LABEL_MISMATCH, detail, host=host_name, runner=name, missing_labels=missing)
+
+
+def _image_lacking(hosts: list[Host], labels: frozenset[str]) -> Cause | None:
+    """A host does not offer the labels of an image until it has that image."""
+    for host in hosts:
+        spec, lack = host.spec, host.report.stale if host.report else None
+        withheld = not labels <= spec.labels and labels <= spec.labels.union(*spec.image_labels)
+        if lack and withheld and spec.images_chosen(labels) == 1:
+            return Cause(lack.reason, lack.detail, host.name)
+    return None
 
 
 def _down(runner: Standing) -> Cause:

@@ -8,6 +8,7 @@ from runyard.core.reasons import Health, Reason
 from runyard.core.values import value
 
 WAITING_AFTER_S = 15.0  # a job that is served at once passes through the queue too
+_GETTING_READY = (Reason.RUNNER_INSTALLING, Reason.IMAGE_PULLING)
 
 
 @value
@@ -46,6 +47,9 @@ def _ailment(host: Host, now: float) -> Headline | None:
         return Headline(Health.DISK_FLOOR, host.name)
     if host.dead:
         return Headline(Health.DEAD_SERVICE, next(iter(host.dead)))
+    unready = host.report.not_ready if host.report and host.spec.slots else None
+    if unready is not None and unready.reason not in _GETTING_READY:
+        return Headline(Health.DEAD_SERVICE, host.name)
     return Headline(Health.SATURATED, host.name) if now < host.saturated_until else None
 
 

@@ -223,6 +223,8 @@ def took_job(fleet: Fleet, runner: Runner) -> None:
 
 def job_confirmed(fleet: Fleet, runner: Runner, demand: Demand) -> None:
     took_job(fleet, runner)
+    if runner.reason is Reason.ADOPTED and demand.job.started_at is not None:
+        runner.took_job_at = min(demand.job.started_at, fleet.now)  # not when we found it at work
     runner.job_known = True
     _pair(fleet, runner, demand)
     narrow(fleet, runner)
