@@ -54,7 +54,7 @@ class Fleet:
         self.queued: dict[str, dict[frozenset[str], dict[int, Demand]]] = {}  # by scope: all a runner may get
         self.finished: dict[int, bool] = {}  # so that a late event revives nothing; True if GitHub said so
         self.finished_before: dict[int, bool] = {}
-        self.likely: dict[Kind, Heat] = {}  # by scope
+        self.likely: dict[str, dict[frozenset[str], Heat]] = {}  # by scope and labels
 
         self.hosts: dict[str, Host] = {}
         self.spent_serial = 0  # by hosts since removed; one that joins again would ignore a lower one
@@ -116,6 +116,7 @@ class Fleet:
         self.review: dict[str, None] = {}
         self.rerole: dict[str, None] = {}  # scopes
         self.retend: dict[str, None] = {}
+        self.restock: dict[str, None] = {}  # instances
 
         self.reorder: dict[str, Host] = {}
         self.outcome = Outcome()
@@ -183,6 +184,11 @@ class Fleet:
     def reorder_standing(self, host: Host) -> None:
         host.standing_orders = None
         self.reorder[host.name] = host
+
+    def recount(self, host: Host) -> None:
+        """Its work or its health may have changed."""
+        if host.instance is not None:
+            self.restock[host.name] = None
 
     def want_read(self, read: Read) -> None:
         self.reads_due[read] = None

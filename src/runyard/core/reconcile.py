@@ -52,7 +52,7 @@ def reconcile(desired: Desired | None, observed: Mapping[str, RunnerReport], now
     ordered = desired.runners if desired else ()
     # One that is at work, with no lane to give up, needs nothing.
     unsettled = {name: seen for name, seen in observed.items() if seen.phase is not _WORKING or seen.lanes}
-    orders = {order.name: order for order in ordered if order.name in unsettled}
+    orders = {order.name: order for order in ordered if order.jit_config or order.name in unsettled}
     chores: list[Chore] = []
     for name, seen in unsettled.items():
         order = orders.get(name)
@@ -69,8 +69,7 @@ def reconcile(desired: Desired | None, observed: Mapping[str, RunnerReport], now
                 chores.append(Signal(name, kill=seen.signalled_at is not None))
         elif order and order.lanes < seen.lanes:
             chores.append(Narrow(name, order.lanes))
-    return chores + [
-        Start(order)
-        for order in ordered
-        if order.jit_config and not order.stop and order.name not in observed
-    ]
+    for name, order in orders.items():
+        if order.jit_config and not order.stop and name not in observed:
+            chores.append(Start(order))
+    return chores

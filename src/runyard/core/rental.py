@@ -27,6 +27,8 @@ class Instance:
     hourly_usd: float
     known_since: float  # to this controller, which gives it time to report
     ready_at: float | None = None  # when it could first start a runner
+    work: int = 0  # its host's, when stock was last taken
+    is_steady: bool = False  # it was then in touch, at work and fit, so it has no deadline
     idle_since: float | None = None
     unfit_since: float | None = None
     proved: bool = False  # it has been seen with a job

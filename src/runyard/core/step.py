@@ -46,6 +46,8 @@ def step(fleet: Fleet, facts: Iterable[Fact], now: float) -> Outcome:
             fleet.rematch or fleet.repoll or fleet.review or fleet.reshift or fleet.retend or fleet.resize
         ):
             break
+        if fleet.resize:
+            pools.take_stock(fleet)
         _record_plan(fleet, plan(fleet, fleet.policy, now))
 
     outcome, fleet.outcome = fleet.outcome, Outcome()
@@ -72,8 +74,6 @@ def _record_plan(fleet: Fleet, planned: Plan) -> None:
         fleet.mark(key, mark)
     for action in planned.actions:
         record_action(fleet, action)
-    if fleet.resize:
-        pools.take_stock(fleet)
 
 
 def _next_desired(fleet: Fleet, host: Host) -> Desired:

@@ -4,6 +4,7 @@ There is one matching. Its outcomes are to count on a runner that is there, to r
 runner, to launch a single-use one, or to make an idle one yield.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 from runyard import admission
@@ -35,12 +36,20 @@ def match_jobs(draft: Draft) -> None:
     # GitHub gives an online standing runner a job whatever we plan, so those take their slots first.
     if fleet.ready:
         take_turns(draft, partial(_online_runners, draft))
-    throttled = _is_throttled(draft)
-    if throttled and not fleet.spare:
-        return
-    roomy = [host for host in reversed(fleet.tiers) if host.closed is None and _may_have_room(draft, host)]
-    if roomy or fleet.spare:
-        take_turns(draft, partial(_slots, draft, roomy, {}), throttled, partial(_is_throttled, draft))
+    spent = _is_spent(draft)
+    if fleet.spare or not spent:
+        roomy = list(_roomy(draft))
+        take_turns(draft, partial(_slots, draft, roomy, {}), spent, partial(_is_spent, draft))
+
+
+def _roomy(draft: Draft) -> Iterator[Host]:
+    return (
+        host for host in reversed(draft.fleet.tiers) if host.closed is None and _may_have_room(draft, host)
+    )
+
+
+def _is_spent(draft: Draft) -> bool:
+    return not any(_roomy(draft)) or _is_throttled(draft)
 
 
 def _is_throttled(draft: Draft) -> bool:
@@ -130,7 +139,7 @@ def _releasable(draft: Draft, kind: Kind, launches: bool) -> Parked:
 def _may_have_room(draft: Draft, host: Host) -> bool:
     if draft.used(host)[admission.HOST] < host.caps[admission.HOST]:
         return True
-    return any(name not in draft.settled for name in host.jobless)
+    return not draft.settled.issuperset(host.jobless)
 
 
 def _serve(

@@ -17,13 +17,13 @@ def take_turns(
 ) -> None:
     """Offer queued jobs in turn. What cannot serve a job cannot serve those of its kind behind it.
 
-    When the calls are `spent`, or once `is_spent`, only a scope that has a spare runner can be served.
+    When calls or slots are `spent`, or once `is_spent`, only a scope with a spare runner can be served.
     """
     fleet, policy = draft.fleet, draft.policy
     heads = [
         (-policy.terms(*kind).priority, draft.load(kind[0]), queue[0], 0, kind)
         for kind, queue in fleet.queues.items()
-        if (not spent or policy.scope_of(kind[0]) in fleet.spare) and fleet.serves(kind[0])
+        if (not spent or _has_spare(draft, kind[0])) and fleet.serves(kind[0])
     ]
     heapq.heapify(heads)
     servers: dict[Kind, Serve] = {}
@@ -40,5 +40,10 @@ def take_turns(
             heapq.heapreplace(heads, (rank, draft.load(kind[0]), queue[index + 1], index + 1, kind))
         else:
             heapq.heappop(heads)
-            if heads and not served and not spent and (spent := is_spent()):
-                heads = sorted(head for head in heads if policy.scope_of(head[4][0]) in fleet.spare)
+        if heads and not spent and (spent := is_spent()):
+            heads = sorted(head for head in heads if _has_spare(draft, head[4][0]))
+
+
+def _has_spare(draft: Draft, repo: str) -> bool:
+    spare = draft.fleet.spare
+    return bool(spare) and not draft.settled.issuperset(spare.get(draft.policy.scope_of(repo), ()))

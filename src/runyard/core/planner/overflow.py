@@ -54,7 +54,7 @@ def _on_instances(draft: Draft, pool: Pool) -> Load:
         host = draft.fleet.hosts[name]
         if instance.leaving is None:
             load.instances += 1
-            load.running += host.work
+            load.running += instance.work
             if is_coming(host, instance):
                 load.booting = True
             elif host.blocker is not None:
@@ -63,7 +63,7 @@ def _on_instances(draft: Draft, pool: Pool) -> Load:
                 reserved = host.caps[HOST] - caps_for(draft, host, frozenset())[HOST]
                 load.unusable += min(reserved, pool.spec.slots - host.jobs)
         elif instance.warned_at is not None:
-            load.running += host.work
+            load.running += instance.work
     return load
 
 

@@ -32,9 +32,12 @@ def shrink(draft: Draft, pool: Pool, worth: int) -> float:
     keep = max(pool.least(now), worth)
     look_at = pool.woken_until if now < pool.woken_until else math.inf
     for place, instance in reversed(list(enumerate(staying))):
+        surplus = pool.retired or left > pool.spec.max
+        if instance.is_steady and not surplus:
+            continue
         host = fleet.hosts[instance.rented.id]
         at, reason = _overdue(host, instance)
-        if pool.retired or left > pool.spec.max:
+        if surplus:
             at, reason = now, Reason.POOL_REMOVED
         elif instance.idle_since is not None and left > keep and at > now:
             window_s = 0 if pool.is_over_budget(now) else idle_window_s(pool, place)

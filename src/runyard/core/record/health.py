@@ -65,6 +65,7 @@ def sort_tiers(fleet: Fleet) -> None:
 
 
 def assess(fleet: Fleet, host: Host) -> None:
+    fleet.recount(host)
     report = host.report
     closed = ailment = (
         Problem(Reason.HOST_DOWN) if report is None or not host.up else gate(host.spec, report.vitals)

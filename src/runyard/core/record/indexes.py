@@ -50,6 +50,7 @@ def index_job(fleet: Fleet, demand: Demand) -> None:
 
 def index_runner(fleet: Fleet, runner: Runner) -> None:
     name, host = runner.name, runner.host
+    fleet.recount(host)
     unpaired = runner.demand is None and runner.holds_slot
     jobless = unpaired and runner.took_job_at is None
     if jobless:

@@ -67,6 +67,7 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
     if instance.ready_at is None and report.not_ready is None:
         pool, instance.ready_at = instance.pool, fleet.now
         fleet.mark(f"ready {host.name}", fleet.now)
+        fleet.recount(host)
         if instance.known_since < instance.rented.launched_at + LIST_AT_MOST_EVERY_S * 2:
             boot_s = fleet.now - instance.rented.launched_at
             known = f"boot {pool.subject}" in fleet.marks
@@ -83,26 +84,29 @@ def reported(fleet: Fleet, host: Host, report: HostReport) -> None:
     fleet.resize |= instance.leaving is not None
 
 
-def take_stock(fleet: Fleet, host: Host, instance: Instance) -> None:
+def take_stock(fleet: Fleet, host: Host) -> None:
+    instance = host.instance
+    assert instance is not None
+    instance.work, instance.is_steady = host.work, False
     if instance.ready_at is None or not host.up:
         return
-    idle = not host.work
+    idle = not instance.work
     if idle != (instance.idle_since is not None):
         instance.idle_since = fleet.now if idle else None
         fleet.mark(f"idle {host.name}", instance.idle_since)
     # A short disk or high pressure passes with the jobs that cause it.
     unfit = host.failures >= health.TRIAL_AFTER_FAILURES or (host.blocker is not None and idle)
-    unfit = unfit or _lacks_wanted_labels(fleet, host, instance.pool)
+    if not instance.pool.spec.labels <= host.spec.labels:
+        unfit = unfit or _lacks_wanted_labels(fleet, host, instance.pool)
+        fleet.recount(host)  # that changes with the queue
     if unfit != (instance.unfit_since is not None):
         instance.unfit_since = fleet.now if unfit else None
+    instance.is_steady = not (idle or unfit)
 
 
 def _lacks_wanted_labels(fleet: Fleet, host: Host, pool: Pool) -> bool:
     """It was launched before its pool got a label, and would be kept for jobs that it cannot take."""
-    offered = host.spec.labels
-    return not pool.spec.labels <= offered and any(
-        labels <= pool.spec.labels and not labels <= offered for _, labels in fleet.queues
-    )
+    return any(labels <= pool.spec.labels and not labels <= host.spec.labels for _, labels in fleet.queues)
 
 
 def count_duds(fleet: Fleet, pool: Pool, duds: int) -> None:

@@ -36,6 +36,7 @@ def follow(fleet: Fleet) -> None:
     fleet.pools = pools | {name: pool for name, pool in fleet.pools.items() if name not in pools}
     for name, pool in fleet.pools.items():
         pool.retired = name not in pools
+    fleet.restock.update(dict.fromkeys(fleet.instances))
 
 
 def _recalled(fleet: Fleet, pool: Pool) -> Pool:
@@ -121,10 +122,12 @@ def job_arrived(fleet: Fleet, job: Job) -> bool:
 
 
 def take_stock(fleet: Fleet) -> None:
-    """After each matching, and before the pools are sized."""
+    """Before the pools are sized."""
+    changed, fleet.restock = fleet.restock, {}
+    for name in changed:
+        if host := fleet.instances.get(name):
+            instances.take_stock(fleet, host)
     for pool in list(fleet.pools.values()):
-        for name, instance in pool.instances.items():
-            instances.take_stock(fleet, fleet.hosts[name], instance)
         if pool.spec.monthly_budget_usd is not None or f"{pool.subject} (budget)" in fleet.problems:
             spent = Problem(Reason.POOL_BUDGET) if pool.is_over_budget(fleet.now) else None
             fleet.notice(f"{pool.subject} (budget)", spent)

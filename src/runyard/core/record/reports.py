@@ -1,6 +1,7 @@
 """What hosts say of their runners. It outranks whatever GitHub says of them."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from runyard import admission
 from runyard.core.fleet import Fleet
@@ -32,6 +33,7 @@ LIST_JOBS_AFTER_END_S = 2.5  # by then the glance may have shown the run complet
 _CONCLUSIONS = {"succeeded": "success", "failed": "failure", "canceled": "cancelled"}
 _AT_WORK = (Phase.ASSIGNED, Phase.WORKING)
 _WITH_JOB = (*_AT_WORK, Phase.STALLED)
+_conditions = attrgetter("spec", "other_slots", "vitals", "not_ready", "stale", "off_hours")
 
 
 def host_reported(fleet: Fleet, report: HostReport) -> None:
@@ -75,10 +77,6 @@ def _runners_reported(fleet: Fleet, host: Host, report: HostReport) -> None:
     for name, runner in unreported.items():
         if name in host.orders and report.version >= runner.ordered:
             _exited(fleet, runner, "", None)
-
-
-def _conditions(report: HostReport) -> tuple[object, ...]:
-    return report.spec, report.other_slots, report.vitals, report.not_ready, report.stale, report.off_hours
 
 
 def _conditions_changed(fleet: Fleet, host: Host, before: HostReport | None, report: HostReport) -> None:

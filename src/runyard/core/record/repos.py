@@ -203,6 +203,8 @@ def jobs_listed(fleet: Fleet, fact: JobsListed, listed_at: float) -> None:
         return
     repo = watch.repo
     for job in fact.jobs:
+        if fleet.finished.get(job.id):  # as most of a long run's are
+            continue
         if repo.hooked and _webhook_missed(fleet, repo, job):
             _distrust(fleet, repo)
         jobs.job_seen(fleet, repo, job, listed_at)

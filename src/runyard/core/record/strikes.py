@@ -39,6 +39,7 @@ def reconsider(fleet: Fleet, demand: Demand) -> None:
     else:
         demand.strikes, fleet.rematch = STRIKES - 1, True
         fleet.mark(f"retried {job_id}", fleet.now)
+        fleet.restock.update(dict.fromkeys(fleet.instances))
 
 
 def forget(fleet: Fleet, job_id: int) -> None:

@@ -68,6 +68,11 @@ def _check_runners(fleet: Fleet) -> None:
         require(host.orders.keys() | host.checking.keys() <= host.runners.keys(), "orders", host.name)
         require(host.runners.keys() <= fleet.runners.keys(), "runners", host.name)
         require(host.trial is None or host.trial.holds_slot, "trial", host.name)
+        if (instance := host.instance) and host.name not in fleet.restock:
+            steady = (
+                host.up and host.work > 0 and instance.ready_at is not None and instance.unfit_since is None
+            )
+            require((instance.work, instance.is_steady) == (host.work, steady), "stock", host.name)
     for name, runner in fleet.runners.items():
         require(not runner.demand or fleet.jobs[runner.demand.job.id].runner is runner, "half a pair", name)
         require(runner.stage is not Stage.LEFTOVER or not runner.holds_slot, "a leftover holds a slot", name)

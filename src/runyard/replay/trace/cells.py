@@ -54,7 +54,7 @@ class TimeReader:
         self._all_times = all_times
 
     def read(self, cell: str) -> float | None:
-        if len(cell) == 20 and cell[19] == "Z":
+        if cell.endswith("Z") and cell[19:20] in ("Z", "."):
             try:
                 return datetime.fromisoformat(cell).timestamp()
             except ValueError:
