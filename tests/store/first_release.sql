@@ -61,7 +61,7 @@ CREATE UNIQUE INDEX jobs_by_id ON jobs (id);
 CREATE INDEX jobs_by_host ON jobs (host);
 CREATE INDEX jobs_by_queued_at ON jobs (queued_at);
 CREATE INDEX jobs_by_run ON jobs (run_id);
-CREATE INDEX failed_jobs ON jobs (queued_at) WHERE conclusion IN ('failure', 'timed_out') OR failure IS NOT NULL;
+CREATE INDEX failed_jobs ON jobs (queued_at, repo) WHERE conclusion IN ('failure', 'timed_out') OR failure IS NOT NULL;
 CREATE INDEX jobs_with_failure ON jobs (queued_at) WHERE failure IS NOT NULL;
 CREATE INDEX fetched_runs_by_created_at ON fetched_runs (created_at);
 CREATE INDEX instances_by_ended_at ON instances (ended_at);

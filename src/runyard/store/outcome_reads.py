@@ -1,17 +1,14 @@
 """Reading test outcomes. No read grows with their number but for the flaky ones, and those tests' runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Integer, bindparam, cast, func, literal, select
+from sqlalchemy import Connection, bindparam, func, select
 
-from runyard.core.hosts import Pressure
 from runyard.core.outcomes import SpecStatus
-from runyard.store.blocks import DAY_S, HOUR_S
 from runyard.store.outcomes import COUNTS, Result
-from runyard.store.samples import PRESSURES
-from runyard.store.tables import IS_FAILED, IS_FLAKY, jobs, samples, test_legs, test_outcomes
+from runyard.store.tables import IS_FAILED, IS_FLAKY, jobs, test_legs, test_outcomes
 from runyard.store.tallies import LONGEST_WAIT_S, place_of
 
 RANKED_BY_NEWEST = 50_000  # flaky outcomes. Those of a listed test are all counted.
@@ -63,11 +60,6 @@ class FlakyTest:
     rate: float
     failed: int
     last_flaky_at: float
-
-
-class DayPressure(NamedTuple):
-    worst: Pressure = Pressure.UNKNOWN
-    hours_seen: int = 0  # a bit for each hour that has a reading, while hours are kept
 
 
 def newest_legs(connection: Connection, since: float, limit: int) -> list[LegRow]:
@@ -138,26 +130,3 @@ def flaky_tests(connection: Connection, since: float, limit: int) -> tuple[list[
         runs = passed + flaky + failed
         tests.append(FlakyTest(repo, project, file, title, flaky, runs, flaky / runs, failed, last_at))
     return sorted(tests, key=lambda each: (-each.flaky, -each.rate, each.title)), found[0][2] if found else 0
-
-
-def pressures(connection: Connection, days: Collection[int]) -> dict[tuple[str, int], DayPressure]:
-    """By host and day."""
-    hour = cast(samples.c.start % DAY_S // HOUR_S, Integer)
-    of_hours = (
-        select(samples.c.place, func.sum(literal(1).bitwise_lshift(hour)))
-        .where(samples.c.span_s == HOUR_S, samples.c.pressure != PRESSURES.index(Pressure.UNKNOWN))
-        .where(samples.c.start >= bindparam("day"), samples.c.start < bindparam("next_day"))
-        .group_by(samples.c.place)
-    )
-    seen = {
-        (place, day): int(hours)
-        for day in days
-        for place, hours in connection.execute(of_hours, {"day": day, "next_day": day + DAY_S}).all()
-    }
-    of_days = select(*samples.c["place", "start", "pressure"]).where(
-        samples.c.span_s == DAY_S, samples.c.start.in_(days)
-    )
-    return {
-        (place, day): DayPressure(PRESSURES[worst], seen.get((place, day), 0))
-        for place, day, worst in connection.execute(of_days).all()
-    }

@@ -1,18 +1,34 @@
 """Hosts' vitals and slots over time: a row for each host and block, however often it is sampled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Double, and_, cast, func, or_, select
+from sqlalchemy import Connection, Double, Integer, and_, bindparam, cast, func, literal, or_, select
 
 from runyard.core.hosts import Pressure, Vitals
-from runyard.store.blocks import CHARTED
+from runyard.store.blocks import CHARTED, DAY_S, HOUR_S
 from runyard.store.columns import storable_text
 from runyard.store.database import Database
 from runyard.store.rows import Values
 from runyard.store.tables import samples
 
 PRESSURES = (Pressure.UNKNOWN, Pressure.NORMAL, Pressure.WARNING, Pressure.CRITICAL)  # stored by position
+
+_HOUR_BIT = literal(1).bitwise_lshift(cast(samples.c.start % DAY_S // HOUR_S, Integer))
+_PRESSURE_ON_A_DAY = (
+    select(
+        samples.c.place, func.max(samples.c.pressure), func.sum(_HOUR_BIT).filter(samples.c.span_s == HOUR_S)
+    )
+    .where(
+        samples.c.span_s.in_((HOUR_S, DAY_S)),
+        samples.c.start >= bindparam("day"),
+        samples.c.start < bindparam("next_day"),
+        samples.c.place.in_(bindparam("hosts", expanding=True)),
+        samples.c.pressure != PRESSURES.index(Pressure.UNKNOWN),
+    )
+    .group_by(samples.c.place)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +46,14 @@ class Sampled:
     pressure: Pressure  # the worst of each
     load_per_core: float | None
     usable_disk_gb: float | None
+
+
+class DayPressure(NamedTuple):
+    worst: Pressure = Pressure.UNKNOWN
+    hours_seen: int = 0  # a bit for each hour that has a reading, while hours are kept
+
+    def has_reading_at(self, at: int) -> bool:
+        return bool(self.hours_seen & (1 << (at % DAY_S // HOUR_S)))
 
 
 def add_samples(database: Database, now: float, taken: Sequence[Sample]) -> None:
@@ -74,6 +98,12 @@ def sampled_by_start(
         start: Sampled(round(slots / taken, 2), round(used / taken, 2), PRESSURES[pressure], load, disk_gb)
         for start, taken, slots, used, pressure, load, disk_gb in connection.execute(query).all()
     }
+
+
+def pressure_by_host(connection: Connection, day: int, hosts: Collection[str]) -> dict[str, DayPressure]:
+    asked = {"day": day, "next_day": day + DAY_S, "hosts": list(hosts)}
+    rows = connection.execute(_PRESSURE_ON_A_DAY, asked).all()
+    return {host: DayPressure(PRESSURES[worst], int(hours or 0)) for host, worst, hours in rows}
 
 
 def _with(row: Values, sample: Sample) -> Values:

@@ -160,7 +160,7 @@ jobs = Table(
     Column("failure", Text),
     Column("pool", OutsideText, nullable=False),  # from `instances`
     Column("held_s", Double, nullable=False),  # from `admissions`
-    _partial_index("failed_jobs", IS_FAILED, "queued_at"),
+    _partial_index("failed_jobs", IS_FAILED, "queued_at", "repo"),
     _partial_index("jobs_with_failure", HAS_FAILURE, "queued_at"),
     Index("jobs_by_host", "host"),
     Index("jobs_by_id", "id", unique=True),

@@ -102,10 +102,9 @@ def _host_failures(legs: Sequence[LegRow]) -> Iterator[HostFailures]:
     # By run, since the shards of one bad commit fail together wherever they are.
     failed = Counter(place for place, _ in {(leg.place, leg.run_id) for leg in bad})
     tried = Counter(place for place, _ in {(leg.place, leg.run_id) for leg in legs})
+    in_all = failed.total(), tried.total()
     for place, count in failed.items():
-        if count > 1 and _chance(count, tried[place], failed.total(), tried.total()) < SIGNIFICANCE / len(
-            tried
-        ):
+        if count > 1 and _chance(count, tried[place], *in_all) < SIGNIFICANCE / len(tried):
             signs[place, Sign.FAILS_MORE] = count
     return (HostFailures(place, sign, count) for (place, sign), count in sorted(signs.items()))
 

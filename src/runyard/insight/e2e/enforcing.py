@@ -7,7 +7,8 @@ from itertools import accumulate
 
 from runyard.core.hosts import Pressure
 from runyard.store.blocks import DAY_S, HOUR_S, HOURS, overlaps
-from runyard.store.outcome_reads import DayPressure, LegRow
+from runyard.store.outcome_reads import LegRow
+from runyard.store.samples import DayPressure
 from runyard.store.tallies import POOL_PREFIX
 
 CALM_DAYS = 3
@@ -49,12 +50,12 @@ def matrix_days(jobs: Sequence[LegRow], now: float) -> dict[str, Days]:
 
 
 def judge_enforcing(
-    host: str, days: Days, known: Mapping[tuple[str, int], DayPressure], now: float
+    host: str, days: Days, by_day: Mapping[int, Mapping[str, DayPressure]], now: float
 ) -> Enforcing:
     """A day that is not over cannot count as calm yet, but pressure on it ends the row."""
     seen = []
     for start, jobs in days.items():
-        pressure = _pressure(start, jobs, known.get((host, start), DayPressure()), now)
+        pressure = _pressure(start, jobs, by_day[start].get(host, DayPressure()), now)
         seen.append(MatrixDay(start, len(jobs), _peak(jobs), pressure, start + DAY_S <= now))
     calm_days = 0
     for day in seen:
@@ -79,5 +80,4 @@ def _pressure(day: int, jobs: Iterable[LegRow], read: DayPressure, now: float) -
         return worst
     spans = (overlaps(job.began_at, min(job.ended_at, day + DAY_S), HOUR_S) for job in jobs)
     hours = {hour for span in spans for hour, _ in span if hour + HOUR_S <= now}
-    unseen = any(not read.hours_seen >> (hour - day) // HOUR_S & 1 for hour in hours)
-    return Pressure.UNKNOWN if unseen else worst
+    return worst if all(map(read.has_reading_at, hours)) else Pressure.UNKNOWN

@@ -15,6 +15,7 @@ from runyard.insight.e2e.enforcing import Enforcing, judge_enforcing, matrix_day
 from runyard.store import outcome_reads
 from runyard.store.database import Database
 from runyard.store.outcome_reads import FlakyTest, LegRow
+from runyard.store.samples import pressure_by_host
 
 MOST_LEGS = 10_000
 
@@ -107,8 +108,11 @@ def _browsers(connection: Connection, legs: Iterable[LegRow], period: Period) ->
 
 def _enforcing(connection: Connection, jobs: Sequence[LegRow], now: float) -> list[Enforcing]:
     by_host = matrix_days(jobs, now)
-    known = outcome_reads.pressures(connection, {day for days in by_host.values() for day in days})
-    return [judge_enforcing(host, days, known, now) for host, days in by_host.items()]
+    by_day = {
+        day: pressure_by_host(connection, day, [host for host in by_host if day in by_host[host]])
+        for day in set().union(*by_host.values())
+    }
+    return [judge_enforcing(host, days, by_day, now) for host, days in by_host.items()]
 
 
 def _durations(times_s: Iterable[float | None]) -> Durations | None:

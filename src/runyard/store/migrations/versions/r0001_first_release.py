@@ -109,9 +109,8 @@ def _create_jobs() -> None:
     _index("jobs_by_host", "jobs", "host")
     _index("jobs_by_queued_at", "jobs", "queued_at")
     _index("jobs_by_run", "jobs", "run_id")
-    _index(
-        "failed_jobs", "jobs", "queued_at", "conclusion IN ('failure', 'timed_out') OR failure IS NOT NULL"
-    )
+    is_failed = "conclusion IN ('failure', 'timed_out') OR failure IS NOT NULL"
+    _index("failed_jobs", "jobs", "queued_at repo", is_failed)
     _index("jobs_with_failure", "jobs", "queued_at", "failure IS NOT NULL")
     op.create_table(
         "fetched_runs",
