@@ -144,21 +144,20 @@ def _view(job: Job) -> JobView:
 
 def _evidence(cause: Cause, now: float) -> str:
     parts = []
-    if cause.reason is Reason.LABEL_MISMATCH:
-        missing = ", ".join(cause.missing_labels)
-        parts.append(
-            f"the nearest, {cause.runner or cause.host}, lacks {missing}" if missing else "it names none"
-        )
-    elif cause.runner:
-        place = f"{cause.runner} on {cause.host}" if cause.host else f"{cause.runner}, which is not ours"
-        parts.append(f"{place}: {cause.detail}" if cause.detail else place)
-    elif cause.host:
-        place = f"lane {cause.lane} on {cause.host}" if cause.lane else cause.host
-        parts.append(f"{place}: {cause.detail}" if cause.detail else place)
-    elif cause.detail:
-        parts.append(cause.detail)
+    if cause.missing_labels:
+        parts.append(f"the nearest, {cause.runner or cause.host}, lacks {', '.join(cause.missing_labels)}")
+    elif cause.reason is Reason.LABEL_MISMATCH:
+        parts.append(cause.detail or "it names none")
+    elif said := ": ".join(filter(None, (_place(cause), cause.detail))):
+        parts.append(said)
     if cause.ahead:
         parts.append(f"{cause.ahead} like it ahead")
     if cause.until is not None and cause.until > now:
         parts.append(f"next try in {cause.until - now:.0f} s")
     return "; ".join(parts)
+
+
+def _place(cause: Cause) -> str:
+    if cause.runner:
+        return f"{cause.runner} on {cause.host}" if cause.host else f"{cause.runner}, which is not ours"
+    return f"lane {cause.lane} on {cause.host}" if cause.lane and cause.host else cause.host
