@@ -34,15 +34,8 @@ def test_every_answer_is_as_described_and_every_wrong_request_is_refused(tmp_pat
             [
                 *(sys.executable, "-m", "schemathesis.cli", "run", f"{yard.url}/api/openapi.json"),
                 *("--header", f"Authorization: Bearer {yard.token}", "--checks", "all"),
-                *(
-                    "--seed",
-                    "1",
-                    "--max-examples",
-                    "25",
-                    "--no-shrink",
-                    "--continue-on-failure",
-                    "--no-color",
-                ),
+                *("--seed", "1", "--max-examples", "25", "--no-shrink"),
+                *("--continue-on-failure", "--no-color"),
             ],
             cwd=tmp_path,
             env=yard.env,

@@ -16,12 +16,12 @@ from runyard.core.hosts import Pressure, Vitals
 from runyard.core.jobs import Job, JobStatus
 from runyard.core.reasons import Reason
 from runyard.core.standing import Admission, Verdict
+from runyard.store.blocks import DAY_S, FIVE_MINUTES_S, HOUR_S
 from runyard.store.database import Database
 from runyard.store.history import History
 from runyard.store.samples import Sample, add_samples
 from runyard.store.tallies import place_of
 
-DAY_S = 86400
 DAYS = 7
 RAISED_DAYS_AGO = 2.6  # when the first host got its third slot, and admission was enforced
 POOL_SLOTS = 3
@@ -74,18 +74,9 @@ def write_past(state_dir: Path) -> None:
         workflow = week.random.choices(list(_WORKFLOWS), (7, 2, 1))[0]
         in_lane = workflow == "release" and repo != STANDING_REPO  # whose runners lack the label
         labels = frozenset(("self-hosted", LANE_LABEL) if in_lane else ("self-hosted",))
+        title = f"{workflow} (generated)"
         for name, usual_s in _WORKFLOWS[workflow]:
-            job = Job(
-                next(ids),
-                repo,
-                run_id,
-                1,
-                name,
-                f"{workflow} (generated)",
-                labels,
-                JobStatus.QUEUED,
-                queued_at,
-            )
+            job = Job(next(ids), repo, run_id, 1, name, title, labels, JobStatus.QUEUED, queued_at)
             _run(week, job, usual_s * week.random.lognormvariate(0, 0.25))
     week.entries += (entry for rental in week.rentals for entry in _rented(rental, week.now))
     with closing(Database.open(state_dir)) as database:
@@ -112,12 +103,8 @@ def _run(week: _Week, job: Job, duration_s: float) -> None:
     started_at = max(queued_at, min(slots)) + random.uniform(2, 7)
     conclusion, failure = random.choices(("success", "failure"), (24, 1))[0], None
     if rental and random.random() < 0.025:
-        conclusion, failure, rental.reclaimed, duration_s = (
-            "failure",
-            Reason.RUNNER_LOST,
-            True,
-            duration_s / 2,
-        )
+        conclusion, failure, rental.reclaimed = "failure", Reason.RUNNER_LOST, True
+        duration_s /= 2
     ended_at = slots[slots.index(min(slots))] = min(started_at + duration_s, week.now)
     if started_at >= ended_at:
         return
@@ -165,8 +152,8 @@ def _rented(rental: _Rental, now: float) -> Iterator[Entry]:
 
 def _sampled_at(now: float) -> Iterator[float]:
     """As often as the charts have a point: each hour, and each five minutes of the last day."""
-    yield from range(int(now) - DAYS * DAY_S, int(now) - DAY_S, 3600)
-    yield from range(int(now) - DAY_S, int(now), 300)
+    yield from range(int(now) - DAYS * DAY_S, int(now) - DAY_S, HOUR_S)
+    yield from range(int(now) - DAY_S, int(now), FIVE_MINUTES_S)
 
 
 def _samples(week: _Week, at: float) -> Iterator[Sample]:

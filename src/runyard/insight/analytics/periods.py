@@ -12,9 +12,8 @@ LONGEST_PERIOD_S = 90 * DAY_S
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    since: (
-        int  # rounded down: to 5 minutes for up to a day, to the hour for up to a week, else to the UTC day
-    )
+    # Rounded down: to 5 minutes for up to a day, to the hour for up to a week, else to the UTC day.
+    since: int
     until: float
     step_s: int  # between a chart's points
 
