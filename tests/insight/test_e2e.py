@@ -1,5 +1,4 @@
 import time
-from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
@@ -15,7 +14,6 @@ from runyard.insight.e2e.blocking import HostFailures, Lack, Sign
 from runyard.insight.e2e.report import e2e
 from runyard.store import pruning
 from runyard.store.blocks import DAY_S, HOUR_S
-from runyard.store.database import Database
 from runyard.store.history import History
 from runyard.store.samples import Sample, add_samples
 
@@ -55,9 +53,8 @@ class Past:
 
 
 @pytest.fixture
-def past(tmp_path):
-    with closing(Database.open(tmp_path)) as database:
-        yield Past(database)
+def past(database):
+    return Past(database)
 
 
 def test_a_flaky_rate_is_over_the_runs_of_that_test_and_project_however_often_they_arrive(past):
@@ -126,6 +123,16 @@ def test_a_failure_is_a_hosts_if_it_was_lost_passed_elsewhere_or_happens_mostly_
         HostFailures("b", Sign.PASSED_ELSEWHERE, 1),
         HostFailures("d", Sign.FAILS_MORE, 12),
     ]
+
+
+def test_one_failure_that_is_a_hosts_keeps_a_browser_advisory_at_98_percent(past):
+    past.job(20)
+    for _ in range(60):
+        past.job()
+    assert past.report().browsers[0].blocking.ready
+    past.job(tests="", why=Reason.RUNNER_LOST)
+    blocking = past.report().browsers[0].blocking
+    assert (blocking.ready, blocking.lacks) == (False, [Lack.HOST_FAILURES])
 
 
 def test_three_calm_matrix_days_allow_one_slot_less_than_the_peak(past):
