@@ -266,7 +266,7 @@ HEADLINES = {
     Health.UNKNOWN: "Too little can be read to tell",
     Health.HOST_DOWN: "A host is not in touch",
     Health.DISK_FLOOR: "A host is under its disk floor",
-    Health.DEAD_SERVICE: "A standing runner is dead",
+    Health.DEAD_SERVICE: "A standing runner is dead, or a host cannot start runners",
     Health.SATURATED: "A host is at critical pressure, or has lost two runners in an hour",
     Health.ACCOUNT_BLOCKED: "GitHub is refusing an account's jobs",
     Health.CONFIG_DRIFT: "A job asks for something that no runner offers",
