@@ -1,6 +1,6 @@
 """The stack's two handlers, each in a bare Python on the package that deploy makes, with moto on loopback.
 
-A Lambda's package holds no bytecode and cannot be written to, so each cold start compiles what it imports.
+The package has bytecode, as it has when deploy runs on a Python that Lambda offers.
 A function of 512 MB has about 0.3 of a core, and AWS answers more slowly than loopback.
 """
 

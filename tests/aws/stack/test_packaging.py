@@ -88,7 +88,9 @@ def test_the_zip_handles_webhooks_and_controls_in_a_bare_python(rig, aws, tmp_pa
         packed.extractall(tmp_path / "task")
         assert {each.date_time[0] for each in packed.infolist()} == {1980}
         assert not any(name.startswith(("fastapi/", "apprise/", "moto/")) for name in packed.namelist())
-        assert not any(name.endswith((".pyc", "direct_url.json")) for name in packed.namelist())
+        assert not any(name.endswith("direct_url.json") for name in packed.namelist())
+    # Only the bytecode can now serve, and it must, whatever dates Lambda gives the files.
+    (tmp_path / "task/runyard/app/serverless/doorbell.py").write_text("raise SystemExit(1)")
     resources = rig.run("template").json["Resources"]
     webhook, controller = (resources[f"{each}Function"]["Properties"] for each in ("Webhook", "Controller"))
     events = [delivery("wrong"), delivery(rig.secrets()["webhook"])]

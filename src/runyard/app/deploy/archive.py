@@ -5,7 +5,10 @@ import csv
 import gzip
 import hashlib
 import io
+import subprocess
+import sys
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +18,7 @@ from pathlib import Path
 from runyard.app.deploy.imports import PACKAGE, Reach, reach_of
 from runyard.app.deploy.libraries import Library, Platform, declared, libraries, providers
 from runyard.aws.account import AwsError
-from runyard.aws.stack.template import HANDLERS, LAMBDA_PYTHON
+from runyard.aws.stack.template import HANDLERS, LAMBDA_PYTHON, OWN_PYTHON
 
 LAMBDA = Platform(LAMBDA_PYTHON, "x86_64")
 ALERT_SENDER = "runyard.app.alerts.child"  # run as a process, so no import leads to it
@@ -32,6 +35,8 @@ def lambda_zip(sends_alerts: bool, platform: Platform = LAMBDA) -> bytes:
     files: dict[str, bytes] = {}
     for library in (_runyard(), *libraries(providers(reach.libraries), platform)):
         files |= _trimmed(library, reach).files
+    if platform.python == OWN_PYTHON:
+        files |= _bytecode(files)
     zipped = _zipped(files, zipfile.ZIP_DEFLATED)
     if len(zipped) > MOST_ZIPPED_MB * 1e6 or sum(map(len, files.values())) > MOST_UNZIPPED_MB * 1e6:
         raise AwsError(
@@ -85,6 +90,19 @@ def _trimmed(library: Library, reach: Reach) -> Library:
                 return True
 
     return replace(library, files={name: each for name, each in library.files.items() if is_used(name)})
+
+
+def _bytecode(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A Lambda cannot write to its package, so without this every cold start compiles what it imports."""
+    with tempfile.TemporaryDirectory(prefix="runyard-") as scratch:
+        for name, content in files.items():
+            if name.endswith(".py"):
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).write_bytes(content)
+        # In a process of its own, since the bytes depend on what the interpreter has done before.
+        command = [sys.executable, "-I", "-S", "-m", "compileall", "--invalidation-mode=unchecked-hash"]
+        subprocess.run([*command, "."], cwd=scratch, capture_output=True)  # what fails stays as source
+        return {str(path.relative_to(scratch)): path.read_bytes() for path in Path(scratch).rglob("*.pyc")}
 
 
 def _wheel(library: Library) -> bytes:

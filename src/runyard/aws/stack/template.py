@@ -1,5 +1,7 @@
 """The template. What only the account can tell is a parameter, so making it needs no credentials."""
 
+import sysconfig
+
 from runyard.aws.names import EXPIRES, ITEM, PARTITION, POOL_TAG, STACK_TAG, Names
 from runyard.aws.stack import policies, uploads
 from runyard.aws.stack.policies import AMAZON_LINUX, BUCKET_PARTS, Json, allow, arn_of, document
@@ -9,7 +11,9 @@ from runyard.config.errors import ConfigError
 from runyard.config.settings import AwsSettings, PoolSettings
 
 HANDLERS = "runyard.app.serverless.handlers"
-LAMBDA_PYTHON = "3.13"
+OWN_PYTHON = sysconfig.get_python_version()
+# Deploy can write bytecode only for its own Python. Lambda's 3.11 has too old a glibc.
+LAMBDA_PYTHON = OWN_PYTHON if OWN_PYTHON in ("3.12", "3.13", "3.14") else "3.13"
 FUNCTION_MB = 512  # a function's share of CPU follows its memory
 KEEP_LOGS_DAYS = 30
 MOST_POOLS = 50  # well within CloudFormation's 200 parameters and 1 MB
