@@ -117,6 +117,7 @@ def test_a_single_use_runner_runs_one_job_between_its_hooks_and_leaves_nothing(r
     settings = json.loads(base64.b64decode(files[".runner"])) | {"WorkFolder": str(tmp_path / "work")}
     files[".runner"] = base64.b64encode(json.dumps(settings).encode()).decode()
     started = runner.hook("started.sh", 'echo "started $GITHUB_JOB on $RUNNER_NAME"')
+    completed = runner.hook("completed.sh", "false | echo completed")  # hooks run without pipefail
     (runner.root / ".env").write_text(f'ACTIONS_RUNNER_HOOK_JOB_STARTED={started}\nWORD="from file"\n')
     steps = ("env > ~/env; echo step", "sleep 60 >/dev/null 2>&1 & echo $! > ~/orphan")
     run = github.queue_run("acme/app", [JobSpec("build", steps=steps, name="Build it")])
@@ -124,7 +125,7 @@ def test_a_single_use_runner_runs_one_job_between_its_hooks_and_leaves_nothing(r
     runner.start(
         base64.b64encode(json.dumps(files).encode()).decode(),
         WORD="inherited",
-        ACTIONS_RUNNER_HOOK_JOB_COMPLETED=runner.hook("completed.sh", "echo completed"),
+        ACTIONS_RUNNER_HOOK_JOB_COMPLETED=completed,
     )
 
     assert runner.exit_code() == 0
