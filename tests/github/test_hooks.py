@@ -64,9 +64,7 @@ async def test_a_hook_is_made_once_mended_and_removed_beside_another(github, san
     sandbox.queue_job("other/app")
     sandbox.queue_job(REPO)
     await delivered(sandbox, 3)
-    assert await hooks.webhook_health(github, scope) == [
-        hooks.HookHealth(listener, True, False, (200, 200, 401))
-    ]
+    assert await hooks.webhook_health(github, scope) == [hooks.HookHealth(listener, True, (200, 200, 401))]
     assert [await hooks.remove_webhook(github, scope, url) for _ in range(2)] == [True, False]
     assert sandbox.hooks() == before
 
@@ -79,9 +77,7 @@ async def test_an_apps_parked_hook_is_pointed_here_and_parked_again(as_app, sand
         await hooks.ensure_app_webhook(github, listener, SECRET)
     sandbox.queue_job(REPO)
     await delivered(sandbox, 3)
-    assert await hooks.webhook_health(github, REPO) == [
-        hooks.HookHealth(listener, True, True, (200, 200, 404))
-    ]
+    assert await hooks.webhook_health(github, REPO) == [hooks.HookHealth(listener, True, (200, 200, 404))]
     assert [await hooks.remove_app_webhook(github, listener) for _ in range(2)] == [True, False]
     assert sandbox.hooks()[0].url == hooks.parked_url(sandbox.url)
 

@@ -23,7 +23,6 @@ APP_CONFIG = "/app/hook/config"
 class HookHealth:
     url: str  # without a login or a query, either of which may be a secret
     active: bool  # GitHub does not say so of an App's, which counts as active
-    of_app: bool
     status_codes: tuple[int, ...]  # of recent deliveries, newest first; 0 where nothing answered
 
 
@@ -110,13 +109,13 @@ async def webhook_health(github: GitHub, scope: str) -> list[HookHealth]:
     query = f"deliveries?per_page={RECENT_DELIVERIES}"
     if github.is_app and (url := await _app_url(github)) and url != parked_url(github.url):
         codes = _status_codes(await github.as_app("GET", f"/app/hook/{query}"))
-        return [HookHealth(_shown(url), True, True, codes)]
+        return [HookHealth(_shown(url), True, codes)]
     exchange, found = github.exchange(scope), []
     for hook in await _hooks(exchange, scope, "read"):
         if hook.sends_jobs:
             path = f"{_path(scope)}/{hook.id}/{query}"
             codes = await exchange.read(path, for_hooks(scope, "read"), _status_codes)
-            found.append(HookHealth(_shown(hook.config.url or ""), hook.active, False, codes))
+            found.append(HookHealth(_shown(hook.config.url or ""), hook.active, codes))
     return found
 
 
