@@ -1,6 +1,7 @@
 """Finds the processes of every runner folder, whoever started them."""
 
 import os
+import threading
 import time
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -14,6 +15,7 @@ KEEPER = "runyard-keeper"
 _YOUNG_S = 2.0  # a new process may not have become its program yet
 _CHECK_EVERY_S = 1.0
 _REREAD_EVERY_S = 30.0
+_SHARED_FOR_S = 2.0
 
 
 class Role(Enum):
@@ -57,7 +59,8 @@ class Census:
         self._unreadable_uids: set[int] = set()
         self._check_at = self._reread_at = 0.0
 
-    def take(self) -> "Census":
+    def take(self, folder: str | None = None) -> "Census":
+        """The end of a Worker, or of any process of `folder`, is noticed at once."""
         now, pids, before = time.monotonic(), set(psutil.pids()), dict(self._members)
         stale = pids & self._young.keys()
         self._young = {pid: until for pid, until in self._young.items() if until > now}
@@ -69,9 +72,8 @@ class Census:
             self._check_at = now + _CHECK_EVERY_S
         for pid, known in before.items():
             # An orphan that nobody reaps stays in the table.
-            if pid not in pids or (
-                (check_all or known.role is Role.WORKER) and not identity.lives(known.process)
-            ):
+            check = check_all or known.role is Role.WORKER or known.folder == folder
+            if pid not in pids or (check and not identity.lives(known.process)):
                 del self._members[pid]
         for pid in stale | (pids - self._pids):
             self._read(pid)
@@ -107,6 +109,24 @@ class Census:
         for member in sorted(self._members.values(), key=lambda member: (member.started_at, member.pid)):
             self._folders.setdefault(member.folder, {}).setdefault(member.role, member)
         self._unreadable_uids = {member.uid for member in self._members.values() if not member.folder}
+
+
+class _RecentCensus:
+    """Shared by the stops and starts of one moment, or each of a batch would read the processes of all."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._census, self._until = Census(), 0.0
+
+    def presence(self, folder: str, uid: int) -> Presence:
+        with self._lock:
+            # A new one, as an old one remembers where each process was, and a folder may have moved.
+            if (now := time.monotonic()) >= self._until:
+                self._census, self._until = Census(), now + _SHARED_FOR_S
+            return self._census.take(folder).presence(folder, uid)
+
+
+RECENT = _RecentCensus()
 
 
 def _member(pid: int) -> Member | None:

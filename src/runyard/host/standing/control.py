@@ -20,7 +20,7 @@ from runyard.host import identity
 from runyard.host.account import Account, account_of
 from runyard.host.errors import HostError
 from runyard.host.standing import supervisors
-from runyard.host.standing.census import Census, Member
+from runyard.host.standing.census import Member
 from runyard.host.standing.disk import check_in_place, standing_dir
 from runyard.host.standing.files import read_marker, read_runner, read_service, swap_marker
 from runyard.host.standing.sight import Sight
@@ -125,9 +125,9 @@ class Control:
         return Outcome.MET_A_JOB if diary.has_job or diary.jobs > jobs else Outcome.STOPPED
 
     def _await_listener(self, attended: bool) -> None:
-        census, deadline = Census(), time.monotonic() + _START_WITHIN_S
+        deadline = time.monotonic() + _START_WITHIN_S
         gone_at = time.monotonic() + 1.0  # a keeper needs a moment to show
-        while self.sight.look(census.take()) is Activity.STOPPED:
+        while self.sight.look_afresh() is Activity.STOPPED:
             kept = attended or self.sight.presence.script
             if time.monotonic() > (deadline if kept else gone_at):
                 raise HostError(

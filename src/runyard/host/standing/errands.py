@@ -58,18 +58,20 @@ class Errands:
     def begin(self, tasks: Collection[Task], settings: HostSettings) -> None:
         if self._begun is None:
             self._begun = {intent.id for intent in self._take_back(settings)}
+        known = len(self._begun)
         for task in tasks:
             if task.id not in self._begun and not self._awaits_program(task):
                 self._begun.add(task.id)
                 self._submit(_Intent(task.id, task.errand, task.key), task, settings)
-                self._begun -= self._forget_old(tasks)
+        if len(self._begun) > known:  # nothing else makes the records grow
+            self._begun -= self._forget_old(tasks)
 
     def close(self) -> None:
         for pool in (self._adder, self._others):
             pool.shutdown(cancel_futures=True)
 
     def _forget_old(self, ordered: Collection[Task]) -> set[str]:
-        """Returns their ids. It is called for each new task, as nothing else makes the records grow."""
+        """Returns their ids."""
         forgotten = set()
         for task_id in set(self._results) - {task.id for task in ordered}:
             path = self._path(task_id)

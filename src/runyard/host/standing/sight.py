@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runyard.core.standing import Activity
-from runyard.host.standing.census import Census, Presence
+from runyard.host.standing.census import RECENT, Census, Presence
 from runyard.host.standing.diary import Diary
 
 
@@ -16,7 +16,13 @@ class Sight:
 
     def look(self, census: Census) -> Activity:
         """STOPPED when it has neither a listener nor a Worker."""
-        self.presence = presence = census.presence(str(self._folder), self._uid)
+        return self._see(census.presence(str(self._folder), self._uid))
+
+    def look_afresh(self) -> Activity:
+        return self._see(RECENT.presence(str(self._folder), self._uid))
+
+    def _see(self, presence: Presence) -> Activity:
+        self.presence = presence
         known = not presence.hidden
         try:
             self._read_diary()
@@ -29,9 +35,6 @@ class Sight:
         if not self.diary:
             return Activity.STOPPED
         return Activity.IDLE if self.diary.listens else Activity.STARTING
-
-    def look_afresh(self) -> Activity:
-        return self.look(Census().take())
 
     def _read_diary(self) -> None:
         listener = self.presence.listener
