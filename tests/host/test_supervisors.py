@@ -47,7 +47,8 @@ def test_a_runner_with_a_space_in_its_name_gets_the_unit_that_its_svc_sh_expects
 
 
 @pytest.mark.parametrize(
-    ("refusal", "looks"), [("36: Operation now in progress", 3), ("3: No such process", 1)]
+    ("refusal", "looks"),
+    [("36: Operation now in progress", 3), ("5: Input/output error", 3), ("3: No such process", 1)],
 )
 def test_a_launchd_stop_is_over_only_when_the_service_is_unloaded(answer, refusal, looks):
     loaded = [True] * looks
@@ -61,3 +62,14 @@ def test_a_launchd_stop_is_over_only_when_the_service_is_unloaded(answer, refusa
     answer(launchctl)
     supervisors.launchd_stop(PLIST, 501)
     assert loaded == []
+
+
+def test_a_launchd_stop_that_leaves_the_service_loaded_fails_with_what_launchctl_said(answer, monkeypatch):
+    def launchctl(command):
+        if "bootout" in command:
+            raise HostError("Boot-out failed: 1: Operation not permitted")
+
+    answer(launchctl)
+    monkeypatch.setattr(supervisors, "_UNLOAD_WITHIN_S", 0)
+    with pytest.raises(HostError, match="not permitted"):
+        supervisors.launchd_stop(PLIST, 501)

@@ -200,18 +200,21 @@ def launchd_start(plist: str, uid: int) -> None:
 
 
 def launchd_stop(plist: str, uid: int) -> None:
-    """`bootout` does not wait for a slow exit, and a start before it is over would be undone by it."""
+    """`bootout` does not wait for a slow exit, and a start before it is over would be undone by it.
+
+    It then also fails, in words that may change with any release. So only the service's absence counts.
+    """
     if not _is_loaded(target := _target(plist, uid)):
         return
+    why = f"launchd has not unloaded {target}"
     try:
         run("launchctl", "bootout", target)
     except HostError as error:
-        if "in progress" not in str(error) and _is_loaded(target):
-            raise
+        why = str(error)
     deadline = time.monotonic() + _UNLOAD_WITHIN_S
     while _is_loaded(target):
         if time.monotonic() > deadline:
-            raise HostError(f"launchd has not unloaded {target}: see `launchctl print {target}`")
+            raise HostError(f"{why}: see `launchctl print {target}`")
         time.sleep(0.1)
 
 
