@@ -78,3 +78,8 @@ def test_a_common_slip_is_named_on_its_own_line(typed, named):
     with pytest.raises(Unreadable, match=named) as refused:
         read_workflow(f"jobs:\n  a:\n    runs-on: own\n{typed}\n    timeout-minutes: 5\n".encode())
     assert refused.value.line == 4
+
+
+def test_a_harmless_look_alike_of_a_slip_does_not_hide_the_real_error():
+    with pytest.raises(Unreadable, match="line 4: mapping values"):
+        read_workflow("jobs:\n  a:\n    runs-on: own # a\xa0Mac\n    name: a: b\n".encode())

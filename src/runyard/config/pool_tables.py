@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import fields, replace
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -188,9 +187,22 @@ def pool_spec(name: str, table: PoolTable) -> PoolSpec:
     arch = arch_of(table.instance_types[0])
     labels = frozenset(("self-hosted", "linux", arch, *([name] if table.labels is None else table.labels)))
     guessed_usd = VCPU_HOURLY_USD * max(map(vcpus_of, table.instance_types))
-    hourly_usd = guessed_usd if table.hourly_usd is None else table.hourly_usd
-    given = {each.name: getattr(table, each.name) for each in fields(PoolSpec) if hasattr(table, each.name)}
-    return replace(PoolSpec(name, **given), labels=labels, arch=arch, hourly_usd=hourly_usd)
+    return PoolSpec(
+        name,
+        labels,
+        arch,
+        slots=table.slots,
+        min=table.min,
+        max=table.max,
+        market=table.market,
+        monthly_budget_usd=table.monthly_budget_usd,
+        hourly_usd=guessed_usd if table.hourly_usd is None else table.hourly_usd,
+        growth=table.growth,
+        idle_s=table.idle_s,
+        burst_idle_s=table.burst_idle_s,
+        boot_deadline_s=table.boot_deadline_s,
+        warm=table.warm,
+    )
 
 
 def aws_settings(aws: AwsTable, pools: dict[str, PoolTable]) -> AwsSettings:

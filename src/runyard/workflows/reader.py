@@ -104,7 +104,8 @@ def _explained(error: yaml.MarkedYAMLError, content: bytes) -> Unreadable:
     for suspect in (line, line - 1):  # the parser often stumbles only on the line after a slip
         for pattern, advice in _SLIPS.items():
             if re.search(pattern, lines.get(suspect, b"").decode()[:500]):
-                return Unreadable(advice, suspect)
+                # It may be harmless, as in a comment or a script, so the parser has its say too.
+                return Unreadable(f"{advice} (YAML stops at line {line}: {error.problem})", suspect)
     began = error.context_mark
     within = f" ({error.context} from line {began.line + 1})" if began else ""
     return Unreadable(
