@@ -15,11 +15,13 @@ from runyard.app.service import places
 from runyard.app.upkeep.report import UpkeepReport
 from runyard.cli.doctor import doctor
 from runyard.config.load import load_settings
+from runyard.host.hook.rollout import Request, roll_out
 from runyard.sandbox import standin
 from runyard.web.upkeep import upkeep_router
 from tests.host.standing_rig import adopt
 from tests.support.sandbox import running_sandbox
 from tests.support.yard import Yard
+from tests.system.standing import Installed
 
 WORKFLOW = "on: push\njobs:\n  a:\n    runs-on: [self-hosted]\n    steps:\n      - run: fastlane beta\n"
 POOL = {"burst": {"instance_types": ["c7i.large"], "region": "us-east-1"}}
@@ -105,6 +107,15 @@ def test_runners_that_are_alike_share_a_finding_and_each_cache_has_its_size(yard
     doctor(config=yard.config_file, json=True)
     codes = Counter(each["code"] for each in json.loads(capsys.readouterr().out)["findings"])
     assert (codes["standing"], codes["browser-cache"], codes["browsers-shared"]) == (1, 2, 0)
+
+
+def test_a_runner_that_has_not_restarted_since_it_got_the_hook_is_named(yard, examine):
+    with Installed(yard.folder / "old", yard.sandbox) as runner:
+        adopt(yard.state_dir, runner.start().folder)
+        request = Request(apply=True, restart=False, remove=False, replace=False)
+        roll_out(load_settings(yard.config_file), [], request)
+        os.utime(runner.folder / ".env", (0, time.time() + 5))  # a start time is good only to a second
+        assert examine() == (3, {"hook-not-loaded": "warning"})
 
 
 def test_a_check_that_fails_or_hangs_stops_no_other(yard, examine, monkeypatch):

@@ -115,6 +115,7 @@ def test_a_dry_run_changes_nothing_and_apply_takes_only_what_is_old(yard, capsys
 
     assert done.total_bytes == dry["total_bytes"] >= 5000 * len(going)
     assert {item.kind for item in done.items if item.fate is Fate.REMOVED} == set(Kind) - {Kind.LEFTOVER}
+    assert {item["kind"] for item in dry["items"]} == {item.kind for item in done.items}
     assert [file for file in going + staying if file.exists()] == staying
     assert not list(folder.rglob(".runyard-removed-*"))
 

@@ -79,6 +79,13 @@ def test_jobs_take_turns_on_one_slot(setup):
     assert (figures.within_60s, figures.peak_queue) == (pytest.approx(1 / 3, abs=1e-6), 3)
 
 
+def test_the_peak_queue_is_of_one_moment_and_a_held_job_is_in_it(setup):
+    apart = play(setup(), [job(1, 0, 100), job(2, 50, 100), job(3, 300, 100)]).figures
+    assert (apart.peak_queue, apart.runner_hours) == (1, pytest.approx(3 * 107 / 3600, rel=0.01))
+    held = play(setup(*STANDING), [job(1, 0, 200), job(2, 10, 10), job(3, 20, 10)]).figures
+    assert (held.peak_queue, held.within_60s) == (2, pytest.approx(1 / 3, abs=1e-6))
+
+
 def test_the_second_tier_takes_what_the_first_cannot_and_is_paid_for_that_time(setup):
     rented = setup("replay.hosts.two={slots=1, cost_per_hour=36}", 'tiers.order=["one", "two"]')
     figures = play(rented, [job(1, 0, 279), job(2, 10, 93)]).figures

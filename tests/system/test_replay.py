@@ -48,6 +48,11 @@ def test_a_proposal_stands_beside_the_current_settings(replay, tmp_path):
 
     assert (report["jobs"], report["wait_p50_s"], report["wait_p95_s"]) == (2, 9, 137.5)
     assert (report["proposed"]["wait_p95_s"], report["delta"]["wait_p95_s"]) == (9, -128.5)
+    sides = (report, report["proposed"], report["delta"])
+    assert [side["within_60s"] for side in sides] == [0.5, 1, 0.5]
+    assert [side["peak_queue"] for side in sides] == [2, 2, 0]
+    # Two runners, each up for its start (5 s), dispatch (2 s) and job (120 s), whenever that is.
+    assert [side["runner_hours"] * 3600 for side in sides] == pytest.approx([254, 254, 0], abs=1)
     assert report["left_out"]["no_host_fits"] == 1
     assert report["unusable_rows"] == {"too_few_cells": {"count": 1, "first_row": 5}}
     assert ElementTree.parse(tmp_path / "waits.svg").getroot().tag.endswith("svg")

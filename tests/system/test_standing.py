@@ -1,5 +1,6 @@
 """An existing fleet's way through the commands: adopt, watch, enforce, migrate and back."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -118,6 +119,10 @@ def test_the_hook_is_watched_then_enforced_without_a_restart_and_each_decision_i
     until(lambda: len(verdicts()) == 4, "all four decisions")
     assert verdicts() == ["admitted", "would-hold", "admitted", "admitted"]
     assert "[host-saturation]" in yard.run("hooks", "log").stdout.splitlines()[-1]
+    yard.request("GET", yard.api("/api/logins/link", "POST").json()["path"])
+    page = yard.request("GET", "/capacity?topic=admission").raise_for_status().text
+    rows = re.findall(r'(?s)<tr id="decision-.*?<time .*?data-label="Held">(.*?)</td>', page)
+    assert (len(rows), bool(rows[0]), rows[-1]) == (4, True, "")  # the newest first, each with its time
 
 
 def test_somebody_elses_online_runner_is_capacity_and_is_never_touched(new_yard, github, installed):

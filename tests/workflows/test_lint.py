@@ -1,3 +1,4 @@
+import fnmatch
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from runyard.app.lint.capacity import capacity_of
 from runyard.config.load import load_settings
 from runyard.workflows import checkout
-from runyard.workflows.expressions import may_hold
+from runyard.workflows.expressions import may_hold, resolve
 from runyard.workflows.lint import lint_files
 from runyard.workflows.matrix import expand
 from runyard.workflows.reader import read_workflow
@@ -319,6 +320,29 @@ def test_the_example_starts_only_the_jobs_that_a_change_needs(event, touched, fo
     context = {"github": {"event_name": event}, "needs": {"changes": {"outputs": outputs}}}
     starting = {key for key, job in jobs.items() if may_hold(job.get("if"), context)}
     assert starting == {"changes", "gate", *started}
+
+
+@pytest.mark.parametrize(
+    ("failing", "passes"), [("", True), ("firefox", True), ("webkit", True), ("chromium", False)]
+)
+def test_the_browser_examples_gate_fails_only_for_chromium_and_each_leg_has_its_own_report(failing, passes):
+    jobs = read_workflow(EXAMPLES[0].with_name("browser-matrix.yml").read_bytes())["jobs"]
+    strategy = jobs["e2e"]["strategy"]
+    legs = {
+        (leg["browser"], leg["shard"]): resolve(jobs["e2e"], {"matrix": leg})
+        for leg in expand(strategy["matrix"]).legs
+    }
+    failed = any(browser == failing and not leg["continue-on-error"] for (browser, _), leg in legs.items())
+    context = {"needs": {"e2e": {"result": "failure" if failed else "success"}}}
+    [refusal] = jobs["gate"]["steps"]
+    assert (jobs["gate"]["if"], refusal["run"], strategy["fail-fast"]) == ("always()", "exit 1", False)
+    assert may_hold(refusal["if"], context) != passes
+
+    [pattern] = [
+        step["with"]["pattern"] for step in jobs["merge-reports"]["steps"] if "download" in str(step)
+    ]
+    uploads = {leg["steps"][-1]["with"]["name"] for leg in legs.values()}
+    assert len(fnmatch.filter(uploads, pattern)) == len(legs) == 4
 
 
 def test_the_examples_pass_actionlint_and_our_own_lint(fleet, program):

@@ -132,7 +132,7 @@ def test_the_urls_of_alerts_are_checked_and_kept_as_a_secret_and_a_stores_url_st
     assert (config["alerts"], config["store"]) == ({"queue_stuck_s": 5}, {})
 
 
-def test_the_webhook_follows_the_config_and_a_refusal_says_what_to_do(rig):
+def test_the_webhook_follows_the_config_and_a_refusal_says_what_to_do(rig, monkeypatch):
     for repo in ("jo/site", "jo/notes"):
         rig.github.add_repo(repo, org=False)
     rig.write(github='repos = ["acme/*", "acme/app", "jo/*"]\ntoken_file = "token"')
@@ -158,6 +158,10 @@ def test_the_webhook_follows_the_config_and_a_refusal_says_what_to_do(rig):
     assert rig.secrets()["github"] == app.private_key.strip()
     assert rig.run("destroy").cautions == []
     assert hooks(rig) == []
+
+    monkeypatch.setattr("tests.aws.stack.rig.URL", anew := "https://anew.lambda-url.invalid/")
+    assert rig.run("deploy", "--yes", "--controller", "lambda").cautions == []
+    assert [(hook.url, hook.secret) for hook in rig.github.hooks()] == [(anew, rig.secrets()["webhook"])]
 
 
 def test_a_failed_stack_names_its_cause_and_can_be_deployed_again(rig):
