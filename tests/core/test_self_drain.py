@@ -1,5 +1,7 @@
 """A primary at its cap: hysteresis, twins and parking. And a host that cannot admit."""
 
+import pytest
+
 from runyard.core.hosts import Lane, Pressure
 from runyard.core.reasons import Reason
 from runyard.sandbox.model import Conclusion
@@ -276,3 +278,11 @@ def test_a_host_that_reports_no_disk_figure_can_admit():
     scene.vitals("one", usable_disk_gb=None, free_disk_gb=None)
     scene.finish(scene.push())
     assert scene.tended("p") == []
+
+
+@pytest.mark.parametrize(("park", "meanwhile"), [(True, [("drain", Reason.PARKED)]), (False, [])])
+def test_a_standby_runner_that_is_waking_is_a_twin_only_once_it_is_online(park, meanwhile):
+    scene = at_rest(BUSY, Installed("p"), Installed("s", "two"), park=park)
+    scene.running(LIB)
+    scene.run_for(200)
+    assert scene.tended("p") == [*meanwhile, ("drain", Reason.SELF_DRAIN)]

@@ -86,7 +86,8 @@ def _can_be_twin(runner: Standing) -> bool:
     host = runner.host
     if host is None or host.closed is not None or host.stance.closed or runner.role not in _STANDBY:
         return False
-    return runner.wanted is None and runner.activity is not _STARTING and runner.is_open
+    back = runner.activity is not _STARTING and not runner.drained_by_us
+    return runner.wanted is None and back and runner.is_open
 
 
 def _wish(draft: Draft, runner: Standing, host: Host, twins: _Twins, settling: bool) -> Wish | None:
