@@ -54,7 +54,7 @@ class Fleet:
         self.queued: dict[str, dict[frozenset[str], dict[int, Demand]]] = {}  # by scope: all a runner may get
         self.finished: dict[int, bool] = {}  # so that a late event revives nothing; True if GitHub said so
         self.finished_before: dict[int, bool] = {}
-        self.likely: dict[str, dict[frozenset[str], Heat]] = {}  # by scope and labels
+        self.likely: dict[Kind, Heat] = {}  # by scope
 
         self.hosts: dict[str, Host] = {}
         self.spent_serial = 0  # by hosts since removed; one that joins again would ignore a lower one

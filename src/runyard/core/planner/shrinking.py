@@ -29,7 +29,7 @@ def shrink(draft: Draft, pool: Pool, worth: int) -> float:
     fleet, now = draft.fleet, draft.now
     staying = [instance for instance in pool.instances.values() if instance.leaving is None]
     left = len(staying)
-    keep = max(pool.least(now), worth)
+    keep, over_budget = max(pool.least(now), worth), pool.is_over_budget(now)
     look_at = pool.woken_until if now < pool.woken_until else math.inf
     for place, instance in reversed(list(enumerate(staying))):
         surplus = pool.retired or left > pool.spec.max
@@ -40,7 +40,7 @@ def shrink(draft: Draft, pool: Pool, worth: int) -> float:
         if surplus:
             at, reason = now, Reason.POOL_REMOVED
         elif instance.idle_since is not None and left > keep and at > now:
-            window_s = 0 if pool.is_over_budget(now) else idle_window_s(pool, place)
+            window_s = 0 if over_budget else idle_window_s(pool, place)
             at, reason = min((at, reason), (instance.idle_since + window_s, Reason.INSTANCE_IDLE))
         if now >= at:
             draft.add(Dismiss(host.name, reason))

@@ -5,13 +5,11 @@ import math
 from runyard import admission
 from runyard.core.budget import Priority
 from runyard.core.calls import Register
-from runyard.core.fleet import Fleet
 from runyard.core.hosts import Pressure
 from runyard.core.jobs import is_repo
 from runyard.core.model import Host, Kind, Runner
 from runyard.core.planner.draft import Draft
 from runyard.core.planner.slots import caps_for, fits, runner_for
-from runyard.core.rules import Terms
 
 # The nth warm runner of a kind needs this many recent jobs, times n squared. One that is never used costs two
 # calls, so a lone job earns none.
@@ -35,21 +33,24 @@ def warm_until(draft: Draft, runner: Runner) -> float:
     # A lane is scarce by definition, so it is never held on a guess.
     if host is not warm_host(draft) or runner.lanes or host.used[admission.HOST] > host.spec.slots:
         return -math.inf
-    terms = draft.policy.terms(runner.scope, runner.labels)
-    if not (_is_served(fleet, runner.scope) and _may_wait(host, runner.labels, terms)):
+    if not _may_wait(draft, host, runner.scope, runner.labels):
         return -math.inf
-    heats = fleet.likely.get(runner.scope, {})
-    wanted_at = (heat.last_at for labels, heat in heats.items() if labels <= runner.labels)
-    return max(wanted_at, default=-math.inf) + draft.policy.warm_for_s
+    last_wanted_at = max(
+        (
+            heat.last_at
+            for (scope, labels), heat in fleet.likely.items()
+            if scope == runner.scope and labels <= runner.labels
+        ),
+        default=-math.inf,
+    )
+    return last_wanted_at + draft.policy.warm_for_s
 
 
-def _is_served(fleet: Fleet, scope: str) -> bool:
-    return fleet.takes_single_use(scope) and (fleet.serves(scope) or not is_repo(scope))
-
-
-def _may_wait(host: Host, labels: frozenset[str], terms: Terms) -> bool:
+def _may_wait(draft: Draft, host: Host, scope: str, labels: frozenset[str]) -> bool:
     """A warm runner takes a job without asking, so there is none where a rule might say no."""
-    return terms.max_per_repo is None and fits(host, labels, terms)
+    fleet, terms = draft.fleet, draft.policy.terms(scope, labels)
+    served = fleet.takes_single_use(scope) and (fleet.serves(scope) or not is_repo(scope))
+    return served and terms.max_per_repo is None and fits(host, labels, terms)
 
 
 def _earned(recent_jobs: float) -> int:
@@ -60,19 +61,11 @@ def _recent_jobs(draft: Draft, host: Host) -> dict[Kind, float]:
     """By kind of runner. Jobs that differ only in the labels that every runner carries share theirs."""
     recent: dict[Kind, float] = {}
     now, policy = draft.now, draft.policy
-    for scope, heats in draft.fleet.likely.items():
-        counts = {
-            labels: heat.count(now)
-            for labels, heat in heats.items()
-            if now < heat.last_at + policy.warm_for_s
-        }
-        if sum(counts.values()) < JOBS_PER_WARM_RUNNER or not _is_served(draft.fleet, scope):
-            continue
-        for labels, jobs in counts.items():
-            if _may_wait(host, labels, terms := policy.terms(scope, labels)):
-                carried, lanes = runner_for(host, scope, labels, terms)
-                if not lanes:
-                    recent[scope, carried] = recent.get((scope, carried), 0) + jobs
+    for (scope, labels), heat in draft.fleet.likely.items():
+        if now < heat.last_at + policy.warm_for_s and _may_wait(draft, host, scope, labels):
+            carried, lanes = runner_for(host, scope, labels, policy.terms(scope, labels))
+            if not lanes:
+                recent[scope, carried] = recent.get((scope, carried), 0) + heat.count(now)
     return recent
 
 
@@ -95,6 +88,7 @@ def start_warm_runners(draft: Draft) -> None:
     claims = [
         (jobs / number**2, kind)
         for kind, jobs in recent.items()
+        if jobs >= JOBS_PER_WARM_RUNNER
         for number in range(have[kind] + 1, min(have[kind] + room, _earned(jobs)) + 1)
     ]
     for _, (scope, labels) in sorted(claims, key=lambda claim: -claim[0]):

@@ -179,19 +179,13 @@ def _note_arrival(fleet: Fleet, demand: Demand) -> None:
     rented = bool(fleet.pools) and pools.job_arrived(fleet, job)
     if not (rented or any(job.labels <= host.spec.labels for host in fleet.tiers)):
         return
-    if job.labels not in fleet.likely.get(demand.scope, ()):
-        _forget_cold(fleet)  # only as new kinds come, which bounds the table without a timer
-        fleet.likely.setdefault(demand.scope, {})[job.labels] = Heat(LIKELY_HALF_LIFE_S)
-    fleet.likely[demand.scope][job.labels].add(fleet.now)
+    kind = (demand.scope, job.labels)
+    if kind not in fleet.likely:
+        # Forget what has gone cold only as new kinds come, which bounds the table without a timer.
+        fleet.likely = {key: heat for key, heat in fleet.likely.items() if heat.count(fleet.now) > 0.01}
+        fleet.likely[kind] = Heat(LIKELY_HALF_LIFE_S)
+    fleet.likely[kind].add(fleet.now)
     fleet.rematch = True
-
-
-def _forget_cold(fleet: Fleet) -> None:
-    fleet.likely = {
-        scope: warm
-        for scope, heats in fleet.likely.items()
-        if (warm := {labels: heat for labels, heat in heats.items() if heat.count(fleet.now) > 0.01})
-    }
 
 
 def rest_over(fleet: Fleet, job_id: int) -> None:
