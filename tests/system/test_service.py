@@ -155,12 +155,13 @@ def test_an_up_that_ran_as_root_hands_its_jobs_and_adopted_runners_to_the_job_us
         up = box.foreground("up", "--config", config, user="root")
     next_job = github.queue_job("acme/app")
 
-    cautions = {each["code"]: each["says"] for each in box.report("service", "install")["cautions"]}
+    done = box.sudo("service", "install")
+    assert done.returncode == 0, done.stderr + box.logs
     commands = (
         rf"{box.root}/tools/systemctl {verb} actions.runner.acme-old.a\,ALL\,b.service"
         for verb in ("stop", "restart")
     )
-    assert cautions["sudoers-needed"].endswith(f"{JOB_USER} ALL=(root) NOPASSWD: {', '.join(commands)}")
+    assert f"[sudoers-needed]\n  {JOB_USER} ALL=(root) NOPASSWD: {', '.join(commands)}\n" in done.stdout
     (standing / ".service").unlink()
     assert up.wait(10) == 0
     go.touch()

@@ -80,7 +80,10 @@ def _lines(document: Document) -> Iterator[str]:
         yield f"- {step['says']}"
         yield from textwrap.indent(step["content"].expandtabs(2), "      ").splitlines()
     yield ""
-    yield from (f"! {caution['says']} [{caution['code']}]" for caution in document["cautions"])
+    for caution in document["cautions"]:
+        yield f"! {caution['says']} [{caution['code']}]"
+        if caution["to_copy"]:
+            yield f"  {caution['to_copy']}"
     yield from document["afterwards"]
     if document["dry_run"]:
         yield "This was a dry run: nothing has changed."

@@ -102,9 +102,9 @@ def units_out_of_reach(user: Account, state_dir: Path) -> Iterator[Caution]:
     if units:
         says = (
             f"As {user.name}, the agent needs sudo to drain or restart standing runners under systemd. "
-            "Unless it is there, add this line with `sudo visudo -f /etc/sudoers.d/runyard`:"
+            "Unless it is there, add the next line with `sudo visudo -f /etc/sudoers.d/runyard`."
         )
-        yield Caution("sudoers-needed", f"{says} {sudoers_line(user.name, sorted(units))}")
+        yield Caution("sudoers-needed", says, sudoers_line(user.name, sorted(units)))
 
 
 def can_read(user: Account, path: Path) -> bool:

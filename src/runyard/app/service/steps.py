@@ -33,6 +33,7 @@ class Step:
 class Caution:
     code: str
     says: str
+    to_copy: str = ""  # shown on a line of its own
 
 
 @dataclass(slots=True)
