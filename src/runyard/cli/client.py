@@ -56,8 +56,8 @@ def _ask_daemon(state_dir: Path, method: str, path: str, body: object) -> tuple[
         if (state_dir / state_files.INVITATION).exists():
             raise NotRunning("This machine is an agent. Run this on the controller's machine.") from None
         raise NotRunning(
-            f"runyard is not running on {state_dir}. "
-            "Start it with `runyard up`, or pass the --config that it uses."
+            f"runyard is not running on {state_dir}. If it is installed as a service, its log says why. "
+            "Otherwise start it with `runyard up`, or pass the --config that it uses."
         ) from None
     except OSError as error:
         raise Failure(
