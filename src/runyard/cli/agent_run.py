@@ -7,6 +7,7 @@ import uvloop
 
 from runyard.app.agent import run_agent
 from runyard.app.errors import CannotStart
+from runyard.app.memory import share_one_heap
 from runyard.app.reload import ConfigWatch
 from runyard.app.tasks import Interrupts, in_background
 from runyard.cli.terminal import Failure
@@ -29,6 +30,7 @@ def run_agent_command(config: Path | None, join: str | None, as_json: bool) -> N
     except BadInvitation as error:
         raise Failure(str(error), 2) from None
     start_log(as_json)
+    share_one_heap()
     settings = _load(config)
     watch = ConfigWatch(config, partial(_reload, config, settings), settings)
     try:

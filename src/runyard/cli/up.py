@@ -9,6 +9,7 @@ import uvloop
 
 from runyard.app.daemon import Daemon, run_daemon
 from runyard.app.errors import CannotStart
+from runyard.app.memory import share_one_heap
 from runyard.app.naming import some
 from runyard.app.reload import ConfigWatch
 from runyard.app.settings_edit import apply_audited
@@ -28,6 +29,7 @@ def run_up(config: Path | None, repos: Sequence[str], as_json: bool) -> None:
     load = partial(_load, config, repos)
     settings = load()
     start_log(as_json)
+    share_one_heap()
     try:
         uvloop.run(_up(settings, ConfigWatch(config, load, settings), as_json))
     except CannotStart as error:

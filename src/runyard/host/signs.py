@@ -29,7 +29,8 @@ def read_from(path: Path | str, offset: int, dir_fd: int | None = None, linked: 
         found = os.fstat(fd)
         if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and not linked):
             return b""
-        return os.pread(fd, _READ_BYTES, offset if offset >= 0 else max(0, found.st_size + offset))
+        start = offset if offset >= 0 else max(0, found.st_size + offset)
+        return os.pread(fd, min(_READ_BYTES, max(0, found.st_size - start)), start)
     finally:
         os.close(fd)
 
