@@ -24,7 +24,7 @@ from runyard.host.hook.stubs import stub_path
 Figures = dict[str, float | str]
 Worker = subprocess.Popen[bytes]
 
-BASH = "bash --noprofile --norc -e -o pipefail"
+BASH = "bash -e"
 ROUNDS = 150
 CROWD = 200
 CROWD_SLOTS = 4

@@ -14,7 +14,7 @@ from runyard.host.hook.stubs import STAGES
 from runyard.host.ledger import Ledger
 from tests.support.waiting import until
 
-BASH = "bash --noprofile --norc -e -o pipefail"
+BASH = "bash -e"
 USER = job_account("root" if os.geteuid() == 0 else None)
 WORKER = '$HOOK_SHELL "$HOOK" >"$LOG" 2>&1; echo "exit $?" >>"$LOG"; read _'
 

@@ -32,7 +32,7 @@ def test_admission_is_off_by_default_and_off_starts_no_python(host):
     assert " -I " in host.job("b", HOOK_SHELL="bash -ex").started().log
 
 
-@pytest.mark.parametrize("shell", ["bash --noprofile --norc -e -o pipefail", "sh -e"])
+@pytest.mark.parametrize("shell", ["bash -e", "bash -e -o pipefail", "sh -e"])
 def test_a_job_with_a_free_slot_takes_it_in_its_workers_name(host, shell):
     host.configure()
     job = host.job("a", HOOK_SHELL=shell).started()

@@ -135,7 +135,7 @@ def test_a_held_job_that_times_out_stops_waiting(fleet, host):
 def test_the_runner_reads_the_edited_env_and_obeys_the_earlier_hooks(fleet, host):
     host.configure()
     gate, last = host.root / "gate.sh", host.root / "last.sh"
-    gate.write_text("test -e ~/open")
+    gate.write_text("false | true\ntest -e ~/open")
     last.write_text("touch ~/completed")
     fleet.add("a", f"\ufeff{STAGES['started']}={gate}\r\n{STAGES['completed']}={last}")
     assert fleet.ended(fleet.give_job("a")) == "failure"

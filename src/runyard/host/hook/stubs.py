@@ -31,7 +31,7 @@ _SINGLE_USE = """set +e
 """
 # Each as the runner itself would run it.
 _THEIRS = {
-    ".sh": """command -v bash >/dev/null && exec bash --noprofile --norc -e -o pipefail {path}
+    ".sh": """command -v bash >/dev/null && exec bash -e {path}
 exec sh -e {path}
 """,
     ".js": """for node in {runner}/externals/node20/bin/node {runner}/externals/node*/bin/node; do
