@@ -86,11 +86,12 @@ def _rows(sides: list[Document], delta: Document | None) -> Iterator[list[str]]:
 
 
 def _bars(sides: list[Document]) -> Iterator[list[str]]:
-    limit = ""
+    lower = "up"
     for bands in zip(*(side["wait_bands"] for side in sides), strict=True):
+        label = f"Waited over {lower}"
         if up_to_s := bands[0]["up_to_s"]:
-            limit = f"{up_to_s} s" if up_to_s < 60 else f"{up_to_s // 60} min"
-        label = f"Waited up to {limit}" if up_to_s else f"Waited over {limit}"
+            upper = f"{up_to_s} s" if up_to_s < 60 else f"{up_to_s // 60} min"
+            label, lower = f"Waited {lower} to {upper}", upper
         for band, name, mark in zip(bands, ("current", "proposed"), "#=", strict=False):
             bar = mark * round(band["share"] * BAR_WIDTH) or "." * bool(band["share"])
             yield [label, *[name] * (len(sides) > 1), f"{band['share']:6.1%} {bar}"]

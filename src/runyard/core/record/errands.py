@@ -19,7 +19,7 @@ from runyard.core.timers import Alarm
 DONE_WITHIN_S = 600.0
 GROW_AGAIN_S = 15.0  # time for the new runner to come online and take a job
 AFTER_FAILURE_S = 300.0
-_DONE = {Errand.ADD: "Added", Errand.REMOVE: "Removed", Errand.DRAIN: "Drained", Errand.RESUME: "Resumed"}
+_DONE = {Errand.ADD: "Added", Errand.REMOVE: "Removed", Errand.DRAIN: "Draining", Errand.RESUME: "Resumed"}
 
 
 def begin(fleet: Fleet, host: Host, task: Task, command_id: int | None) -> None:

@@ -116,10 +116,10 @@ class Errands:
             result = TaskResult(intent.id, done.key, warning=done.warning)
             if done.warning:
                 log.warning(
-                    "a task was done in part", errand=intent.errand, runner=done.key, why=done.warning
+                    "a task was done in part", errand=str(intent.errand), runner=done.key, why=done.warning
                 )
         except Exception as error:
-            log.warning("a task failed", errand=intent.errand, runner=intent.key, error=str(error))
+            log.warning("a task failed", errand=str(intent.errand), runner=intent.key, error=str(error))
             result = TaskResult(intent.id, "" if intent.errand is Errand.ADD else intent.key, str(error))
         try:
             self._save(replace(intent, result=result))
