@@ -4,7 +4,7 @@ There is one matching. Its outcomes are to count on a runner that is there, to r
 runner, to launch a single-use one, or to make an idle one yield.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from runyard import admission
@@ -36,20 +36,18 @@ def match_jobs(draft: Draft) -> None:
     # GitHub gives an online standing runner a job whatever we plan, so those take their slots first.
     if fleet.ready:
         take_turns(draft, partial(_online_runners, draft))
-    spent = _is_spent(draft)
+    spent = _is_spent(draft, reversed(fleet.tiers))
     if fleet.spare or not spent:
-        roomy = list(_roomy(draft))
-        take_turns(draft, partial(_slots, draft, roomy, {}), spent, partial(_is_spent, draft))
+        roomy = list(_roomy(draft, reversed(fleet.tiers)))
+        take_turns(draft, partial(_slots, draft, roomy, {}), spent, partial(_is_spent, draft, roomy))
 
 
-def _roomy(draft: Draft) -> Iterator[Host]:
-    return (
-        host for host in reversed(draft.fleet.tiers) if host.closed is None and _may_have_room(draft, host)
-    )
+def _roomy(draft: Draft, hosts: Iterable[Host]) -> Iterator[Host]:
+    return (host for host in hosts if host.closed is None and _may_have_room(draft, host))
 
 
-def _is_spent(draft: Draft) -> bool:
-    return not any(_roomy(draft)) or _is_throttled(draft)
+def _is_spent(draft: Draft, hosts: Iterable[Host]) -> bool:
+    return not any(_roomy(draft, hosts)) or _is_throttled(draft)
 
 
 def _is_throttled(draft: Draft) -> bool:
