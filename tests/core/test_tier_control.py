@@ -49,6 +49,18 @@ def test_an_agent_follows_the_controller_again_when_it_is_back():
     assert scene.online() == {"p"}
 
 
+def test_tiers_use_a_host_up_to_its_caps_and_never_change_them():
+    scene = at_rest(*PAIR, BUSY)
+    hosts = scene.fleet.hosts.values()
+    caps = [dict(host.caps) for host in hosts]
+    scene.running(LIB)
+    scene.goes("s", online=True, after_s=60)
+    jobs = [scene.push() for _ in range(4)]
+    scene.finish(*jobs)
+    assert {scene.host_of(job) for job in jobs} == {"two"}
+    assert [host.caps for host in hosts] == caps
+
+
 def test_observe_records_each_decision_and_changes_nothing():
     scene = at_rest(*PAIR, BUSY, mode=Mode.OBSERVE)
     scene.running(LIB)
