@@ -79,6 +79,23 @@ def test_first_looks_at_many_repos_leave_quota_for_those_that_have_work():
     assert any(map(scene.fleet.is_blind_to, names))
 
 
+def test_a_new_repo_is_read_although_polling_takes_all_the_quota_that_its_pace_allows():
+    owner = {"repos": frozenset(), "owners": frozenset({"acme"})}
+    scene = Scene(policy=owner, webhooks=False, limits=Limits(primary_per_hour=500))
+
+    def run_hosted_jobs(count):
+        for _ in range(count):
+            job = scene.push(labels=["ubuntu-latest"])
+            scene.run_for(10)
+            scene.github.cancel(job.run, scene.now)
+
+    run_hosted_jobs(100)
+    scene.github.add_repo("acme/new", private=True)
+    job = scene.push("acme/new")
+    run_hosted_jobs(70)
+    assert job.started_at is not None
+
+
 def test_a_discovered_repo_that_may_not_be_managed_costs_few_calls():
     scene = Scene(policy={"repos": frozenset(), "owners": frozenset({"acme"})})
     scene.api.mishap = lambda call: Mishap(Reason.NOT_FOUND) if isinstance(call, ListRunners) else None

@@ -25,7 +25,7 @@ WATCH_BURST_S = 900.0  # polling may run this far ahead of an even pace
 class Priority(Enum):
     RUNNERS = auto()
     WATCH = auto()
-    SURVEY = auto()  # the first look at a repo, which costs a call however little it shows
+    SURVEY = auto()  # first looks at many repos, each of which costs a call however little it shows
     SPARE = auto()  # warm runners and history
 
 

@@ -1,5 +1,7 @@
 """Reads that have come due, in that order, as far as the budget goes."""
 
+from itertools import islice
+
 from runyard.admission import HOST
 from runyard.core.budget import WATCH_RESERVE, Budget, Priority
 from runyard.core.calls import (
@@ -17,6 +19,7 @@ from runyard.core.planner.draft import MOST_READS_OUT, Draft
 from runyard.core.timers import Alarm
 
 YIELD_FOR_S = 30.0
+FEW_FIRST_LOOKS = 100  # so many keep their place in line, or steady polling would shut a new repo out
 _PRIORITIES: dict[type, Priority] = {
     IssueToken: Priority.RUNNERS,
     Rerun: Priority.RUNNERS,
@@ -29,10 +32,15 @@ def send_reads(draft: Draft) -> None:
     room = MOST_READS_OUT - len(fleet.reads_out)
     spent: set[tuple[type, Budget, Priority]] = set()
     owed: int | None = None
+    surveying: bool | None = None
     for read in fleet.reads_due:
         if room <= 0:
             return
-        priority = _priority(fleet, read)
+        priority = _PRIORITIES.get(type(read), Priority.WATCH)
+        if priority is Priority.WATCH and _is_first_look(fleet, read):
+            if surveying is None:
+                surveying = _is_surveying(fleet)
+            priority = Priority.SURVEY if surveying else priority
         if spent and (type(read), fleet.budget(read.scope), priority) in spent:
             continue
         # One that is due again while it is out waits for its turn: the answer on its way may be too old.
@@ -55,10 +63,18 @@ def send_reads(draft: Draft) -> None:
             room -= 1
 
 
-def _priority(fleet: Fleet, read: Read) -> Priority:
+def _is_first_look(fleet: Fleet, read: Read) -> bool:
     repo = fleet.repos.get(read.scope)
-    unseen = repo is not None and repo.newest_run_id is None and not repo.watches
-    return _PRIORITIES.get(type(read), Priority.SURVEY if unseen else Priority.WATCH)
+    return repo is not None and repo.newest_run_id is None and not repo.watches
+
+
+def _is_surveying(fleet: Fleet) -> bool:
+    looks = (
+        read
+        for read in fleet.reads_due
+        if _is_first_look(fleet, read) and (read.scope, type(read)) not in fleet.troubles
+    )
+    return any(islice(looks, FEW_FIRST_LOOKS, None))
 
 
 def _registrations_owed(draft: Draft) -> int:
