@@ -1,7 +1,9 @@
 """Why a job waits, worked out on request from the matcher's own predicates."""
 
 import bisect
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 from runyard import admission
 from runyard.core.budget import Priority
@@ -10,7 +12,7 @@ from runyard.core.cause import Cause, Confidence
 from runyard.core.diagnosis import diagnose, is_for_github, lane_full
 from runyard.core.fleet import Fleet
 from runyard.core.hosts import Phase
-from runyard.core.jobs import JobStatus
+from runyard.core.jobs import Job, JobStatus
 from runyard.core.model import STRIKES, Demand, Host, Standing
 from runyard.core.planner.draft import Draft
 from runyard.core.planner.forecast import can_register, is_in_service, slots_coming
@@ -75,13 +77,27 @@ def _expected(standing: Standing) -> Cause:
     return Cause(reason, host=host.name, runner=standing.name)
 
 
+def has_a_place(fleet: Fleet, job: Job) -> bool:
+    """Some host or pool could give it a single-use runner, if it had room."""
+    terms = fleet.policy.terms(job.repo, job.labels)
+    places = chain(_pools_for(fleet, job, terms), _hosts_for(fleet, job, terms))
+    return fleet.takes_single_use(job.repo) and any(places)
+
+
+def _hosts_for(fleet: Fleet, job: Job, terms: Terms) -> Iterator[Host]:
+    return (host for host in fleet.tiers if fits(host, job.labels, terms) and is_in_service(host))
+
+
+def _pools_for(fleet: Fleet, job: Job, terms: Terms) -> Iterator[Pool]:
+    return (pool for pool in fleet.pools.values() if pool.fits(job.labels, terms))
+
+
 def _unmatched(fleet: Fleet, demand: Demand, ahead: int) -> Cause:
     job = demand.job
-    terms = fleet.policy.terms(job.repo, job.labels)
-    hosts = [host for host in fleet.tiers if fits(host, job.labels, terms) and is_in_service(host)]
-    pools = [pool for pool in fleet.pools.values() if pool.fits(job.labels, terms)]
-    if not (hosts or pools) or not fleet.takes_single_use(job.repo):
+    if not has_a_place(fleet, job):
         return diagnose(fleet, demand)
+    terms = fleet.policy.terms(job.repo, job.labels)
+    hosts, pools = list(_hosts_for(fleet, job, terms)), list(_pools_for(fleet, job, terms))
     if fleet.stopping_at is not None:
         return Cause(Reason.SHUTTING_DOWN)
     if terms.max_per_repo is not None and fleet.load.get(job.repo, 0) >= terms.max_per_repo:

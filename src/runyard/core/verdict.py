@@ -1,6 +1,6 @@
 """The fleet's one headline."""
 
-from runyard.core.explain import is_waiting, why
+from runyard.core.explain import has_a_place, is_waiting, why
 from runyard.core.fleet import Fleet
 from runyard.core.model import Host
 from runyard.core.planner.forecast import is_in_service
@@ -29,7 +29,9 @@ def headline(fleet: Fleet, now: float) -> Headline:
         return Headline(Health.ACCOUNT_BLOCKED, next(iter(fleet.blocked_owners)))
     waiting = ""
     for (repo, _), queue in fleet.queues.items():
-        reason = why(fleet, fleet.jobs[queue[0][1]]).reason
+        first = fleet.jobs[queue[0][1]]
+        # `why` looks at every host, and all that it could find for such a job is some kind of wait.
+        reason = None if fleet.serves(repo) and has_a_place(fleet, first.job) else why(fleet, first).reason
         if reason in (Reason.LABEL_MISMATCH, Reason.UNSERVED, Reason.PUBLIC_REPO):
             return Headline(Health.CONFIG_DRIFT, repo)
         if reason is not Reason.GITHUB_HOSTED:
