@@ -22,18 +22,19 @@ def first_writable(user: Account, tops: Iterable[Path]) -> Path | None:
 
 
 def first_writable_towards(user: Account, path: Path) -> Path | None:
-    """`path` itself, or a folder by which the user could put something else in its place."""
+    """`path` itself, or a folder or link by which the user could put something else in its place."""
     groups = os.getgrouplist(user.name, user.gid)
-    for folder in (folder for hop in _hops(path) for folder in reversed(hop.parents)):
-        if _is_open(folder, user.uid, groups, sticky_protects=True):
-            return folder
+    for hop in _hops(path):
+        for step in (*reversed(hop.parents), hop):
+            if _is_open(step, user.uid, groups, sticky_protects=True):
+                return step
     return path.resolve() if _is_open(path.resolve(), user.uid, groups) else None
 
 
 def _is_open(path: str | Path, uid: int, groups: list[int], sticky_protects: bool = False) -> bool:
     found = os.lstat(path)
     if stat.S_ISLNK(found.st_mode):
-        return False
+        return sticky_protects and found.st_uid == uid  # a sticky folder lets its owner replace it
     shared = found.st_mode & (stat.S_IWGRP if found.st_gid in groups else stat.S_IWOTH)
     return found.st_uid == uid or bool(shared and not (sticky_protects and found.st_mode & stat.S_ISVTX))
 
