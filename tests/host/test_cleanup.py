@@ -120,6 +120,15 @@ def test_a_dry_run_changes_nothing_and_apply_takes_only_what_is_old(yard, capsys
     assert not list(folder.rglob(".runyard-removed-*"))
 
 
+def test_the_checkouts_of_a_runner_that_was_unregistered_are_still_taken(yard):
+    runner = yard.install("r")
+    adopt(yard.state_dir, runner)
+    checkout = plant(runner, "_work/app/app/f")
+    (runner / ".runner").unlink()
+    items = clean_up(configured(yard.folder), apply=True).items
+    assert ([item.fate for item in items], checkout.exists()) == ([Fate.REMOVED], False)
+
+
 def test_nothing_is_taken_from_a_running_job_with_the_agent_running_or_not(yard):
     settings = configured(yard.folder)
     yard.tending("r", env=settings.host.env)

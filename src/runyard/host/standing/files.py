@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +79,9 @@ def read_runner(folder: Path) -> RunnerFiles:
 
 
 def work_folder(folder: Path) -> Path:
-    return folder / (_registration(folder).workfolder or "_work")
+    """`config.sh remove` takes `.runner` away, and leaves the checkouts."""
+    named = _registration(folder).workfolder if os.path.lexists(folder / ".runner") else None
+    return folder / (named or "_work")
 
 
 def _registration(folder: Path) -> _Registration:
