@@ -33,14 +33,14 @@ def _enrolled(files: RunnerFiles, census: Census) -> Enrolled:
 
 
 def disown(state_dir: Path, runners: Sequence[Enrolled]) -> dict[Path, str]:
-    """Returns why each stays adopted, if any does: one that we drained and cannot start again."""
+    """Returns why each failed, if any did. One that we drained and cannot start again stays adopted."""
     refused = lift_drains(state_dir, runners, OURS)
     leaving = [runner for runner in runners if runner.folder not in refused]
     if leaving:
         with acting_as_agent(state_dir):
             Roll(state_dir).remove(*(runner.folder for runner in leaving))
-    lift_drains(state_dir, leaving, OURS)  # the agent may have drained one again while it was on the list
-    return refused
+    late = lift_drains(state_dir, leaving, OURS)  # the agent may have drained one again while it was listed
+    return refused | {folder: f"it was given back, but did not start: {why}" for folder, why in late.items()}
 
 
 def lift_drains(state_dir: Path, runners: Iterable[Enrolled], owners: tuple[str, ...]) -> dict[Path, str]:
