@@ -1,5 +1,6 @@
 import os
 import plistlib
+import pwd
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,20 @@ def test_root_keeps_no_state_where_jobs_could_swap_it(tmp_path):
         assert (tmp_path / "state/lock").exists()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root runs jobs as another user")
+def test_root_keeps_no_state_behind_a_link_that_jobs_could_replace(tmp_path):
+    shared, state = tmp_path / "shared", tmp_path / "state"
+    for folder, mode in ((shared, 0o1777), (state, 0o711)):
+        folder.mkdir()
+        folder.chmod(mode)
+    (link := shared / "link").symlink_to(state)
+    with state_dir.claim(link, "nobody"):
+        os.lchown(link, pwd.getpwnam("nobody").pw_uid, -1)
+    for folder in (link, link / "below"):
+        with pytest.raises(CannotStart, match=f"change {link},"), state_dir.claim(folder, "nobody"):
+            pass
+
+
 def test_a_runyard_that_sudo_would_not_find_is_pointed_out(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert [each.code for each in checks.missing_command()] == ["not-on-path"]
@@ -88,11 +103,17 @@ def test_a_runyard_that_sudo_would_not_find_is_pointed_out(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(
     ("receipt", "command"),
-    [("pipx_metadata.json", "pipx install"), ("uv-receipt.toml", "uv tool install"), ("x", "-m pip install")],
+    [
+        ("pipx_metadata.json", "pipx install"),
+        ("uv-receipt.toml", "uv tool install"),
+        ("pip", "-m pip install"),
+        ("nothing", "uv pip install --python"),
+    ],
 )
 def test_an_extra_is_got_with_the_tool_that_installed_runyard(tmp_path, monkeypatch, receipt, command):
     (tmp_path / receipt).touch()
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr("runyard.config.extras.find_spec", lambda name: (tmp_path / name).exists())
     assert command in how_to_get("aws")
     assert "'.[aws]'" in how_to_get("aws")
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -12,8 +13,10 @@ def how_to_get(extra: str) -> str:
         install = "pipx install --force"
     elif (prefix / "uv-receipt.toml").exists():
         install = "uv tool install --reinstall"
-    else:
+    elif find_spec("pip"):
         install = f"{shlex.quote(sys.executable)} -m pip install"
+    else:  # as in an environment that uv made
+        install = f"uv pip install --python {shlex.quote(sys.executable)}"
     return (
         f"In runyard's source folder, run `{install} '.[{extra}]'`, naming any other extra that you use too"
     )

@@ -58,7 +58,7 @@ def missing_command() -> Iterator[Caution]:
     own, found = Path(sysconfig.get_path("scripts"), "runyard"), shutil.which("runyard")
     if not found or Path(found).resolve() != own.resolve():
         says = f"`sudo runyard` {f'runs {found}, another copy' if found else 'is not found'}."
-        link = f"sudo ln -sf {shlex.quote(str(own))} /usr/local/bin/runyard"
+        link = f"sudo mkdir -p /usr/local/bin && sudo ln -sf {shlex.quote(str(own))} /usr/local/bin/runyard"
         yield Caution("not-on-path", f"{says} Run `{link}`, and uninstall any other copy.")
 
 
