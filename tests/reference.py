@@ -6,7 +6,9 @@ from pathlib import Path
 from runyard.cli.commands import app
 from runyard.config.changes import FIXED_AT_START
 from runyard.config.locate import MAX_FILE_KB
+from runyard.config.pool_tables import MAX_AWS_NAME_LENGTH
 from runyard.config.reference import reference_tables
+from runyard.config.values import MAX_LABEL_LENGTH, MAX_NAME_LENGTH
 from runyard.insight.wording import HEADLINES, WORDING
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -21,6 +23,8 @@ def config_page():
 The file is `--config FILE`, else `$RUNYARD_CONFIG`, else `config.toml` in `~/.config/runyard` (on macOS,
 `~/Library/Application Support/runyard`). None is needed. It is TOML in UTF-8, up to {MAX_FILE_KB} KB, and its
 relative paths start from its own folder. A wrong file is refused with a list of its errors.
+The name of a host or a lane may have {MAX_NAME_LENGTH} characters,
+that of a pool or a stack {MAX_AWS_NAME_LENGTH}, and a label {MAX_LABEL_LENGTH}.
 
 `up` and `agent` apply a saved file within 2 s. If it has errors, they log each and keep the old settings.
 These keys need a restart, and the log says so: {fixed}.

@@ -14,7 +14,8 @@ _AUTOSCALE = Autoscale()
 class TiersTable(Table):
     order: Annotated[list[Name], AfterValidator(distinct)] = Field(
         default=[],
-        description="Host names, the most preferred first. Others follow, by name, and then pools.",
+        description="Hosts and pools, the most preferred first. Others follow, by name. All hosts come "
+        "before all pools.",
     )
     mode: ModeName = Field(
         default=_TIERS.mode,

@@ -66,8 +66,9 @@ def _few(subnets: list[str]) -> list[str]:
     return list(dict.fromkeys(subnets))
 
 
-_AWS_NAME = r"[a-z][a-z0-9-]{0,23}"
-_NAMED = "a name of up to 24 letters, digits and '-', starting with a letter"
+MAX_AWS_NAME_LENGTH = 24
+_AWS_NAME = rf"[a-z][a-z0-9-]{{0,{MAX_AWS_NAME_LENGTH - 1}}}"
+_NAMED = f"a name of up to {MAX_AWS_NAME_LENGTH} letters, digits and '-', starting with a letter"
 PoolName = Annotated[str, _shaped(_AWS_NAME, _NAMED, "big-linux")]
 
 

@@ -1,6 +1,7 @@
 """The tables of the configuration reference, generated from the schema."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -23,6 +24,7 @@ _TYPE_NAMES = {
     list: "list",
     dict: "table",
 }
+_BOUNDS = {"ge": "from", "gt": "above", "lt": "below", "le": "up to"}
 
 
 def reference_tables() -> str:
@@ -42,7 +44,29 @@ def _rows(table: tuple[str, ...]) -> str:
 
 def _row(key: Key) -> str:
     field = key.field
-    return f"| `{key.name}` | {_type_name(field.annotation)} | {_default(field)} | {field.description} |"
+    kind = _type_name(field.annotation) + _range(field)
+    return f"| `{key.name}` | {kind} | {_default(field)} | {field.description} |"
+
+
+def _range(field: FieldInfo) -> str:
+    rules = list(_rules(field))
+    bounds = [
+        f"{words} {getattr(rule, name):,}"
+        for name, words in _BOUNDS.items()
+        for rule in rules
+        if hasattr(rule, name)
+    ]
+    return f", {' '.join(bounds)}" if bounds else ""
+
+
+def _rules(part: Any) -> Iterator[object]:
+    """Pydantic keeps them on the field, or within its type if that is optional."""
+    if isinstance(part, FieldInfo):
+        yield from part.metadata
+        yield from _rules(part.annotation)
+    elif get_origin(part) in (Annotated, Union, UnionType):
+        for each in get_args(part):
+            yield from _rules(each)
 
 
 def _type_name(annotation: Any) -> str:
