@@ -149,7 +149,8 @@ def test_a_last_line_with_no_newline_stays_whole_and_so_do_the_mode_owner_and_co
 def test_an_earlier_hook_still_runs_and_still_decides_the_exit_code(host, stage, our_hook_works):
     if our_hook_works:
         host.configure()
-    host.site.install(with_hook(host, "echo theirs; (exit 7) | cat; echo too far", "it's$.sh", STAGES[stage]))
+    theirs = "false | true; echo theirs; (exit 7); echo too far"
+    host.site.install(with_hook(host, theirs, "it's$.sh", STAGES[stage]))
     job = host.job("a", stage).through()
     assert (job.exit_code, "theirs" in job.log, "too far" in job.log) == (7, True, False)
 
