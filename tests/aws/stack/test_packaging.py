@@ -1,7 +1,6 @@
 import io
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -24,7 +23,7 @@ ELSEWHERE = Platform("3.13", "aarch64" if HERE.machine == "x86_64" else "x86_64"
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_compiled_library_is_fetched_for_the_other_platform_at_the_installed_version(
-    installer, monkeypatch, tmp_path
+    installer, monkeypatch, tmp_path, program
 ):
     for version in (metadata.version("psutil"), "99.0"):
         tag, info = f"cp313-cp313-manylinux2014_{ELSEWHERE.machine}", f"psutil-{version}.dist-info"
@@ -39,8 +38,7 @@ def test_a_compiled_library_is_fetched_for_the_other_platform_at_the_installed_v
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     if installer == "uv":
-        if not shutil.which("uv"):
-            pytest.skip("needs uv")
+        monkeypatch.setenv("PATH", os.path.dirname(program("uv")), prepend=os.pathsep)
         monkeypatch.setitem(sys.modules, "pip", None)
 
     copied, fetched = libraries([Requirement("psutil"), Requirement("idna")], ELSEWHERE)
