@@ -57,5 +57,5 @@ def _budget(pool: PoolSettings) -> str:
         return f"{name} has no monthly_budget_usd, so only its max limits it."
     return (
         f"{name} launches nothing once its instances have cost ${usd:,.2f} in a month. That ends no job and "
-        "no running instance, and counts neither disks, addresses nor the Lambda."
+        "no busy instance, and counts neither disks, addresses nor the Lambda."
     )
