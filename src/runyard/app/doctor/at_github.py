@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from runyard.app.doctor.findings import Finding, Level, explained, some, together
+from runyard.app.doctor.findings import Finding, Level, explained, together
 from runyard.app.doctor.machine import runner_versions
 from runyard.app.doctor.visit import Visit, runs_jobs
+from runyard.app.naming import some_sorted
 from runyard.config.locate import read_document
 from runyard.core.reasons import Problem, Reason
 from runyard.github.client import GitHub
@@ -45,7 +46,9 @@ async def permissions(visit: Visit, github: GitHub, source: str) -> tuple[list[F
     subjects: defaultdict[Problem, list[str]] = defaultdict(list)
     for subject, problem in await preflight(github, policy):
         subjects[problem].append(subject)
-    findings = [explained(Level.FAULT, some(names), explain_problem(why)) for why, names in subjects.items()]
+    findings = [
+        explained(Level.FAULT, some_sorted(names), explain_problem(why)) for why, names in subjects.items()
+    ]
     well = Finding(Level.OK, "credential", f"GitHub names no permission that {source} lacks")
     return findings or [well], not any(problem.reason in GENERAL for problem in subjects)
 
@@ -160,6 +163,6 @@ def _retiring(version: str, names: list[str], ends_at: float) -> Finding:
     return Finding(
         Level.FAULT if is_over else Level.WARNING,
         Reason.RUNNER_OUTDATED.value,
-        f"{some(names)}: GitHub {'retired' if is_over else 'retires'} version {version} on {day}",
+        f"{some_sorted(names)}: GitHub {'retired' if is_over else 'retires'} version {version} on {day}",
         "Put a newer runner in its folder, or remove host.runner_dir to have runyard keep it new",
     )

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from runyard.app.doctor.findings import Finding, Level, some
+from runyard.app.doctor.findings import Finding, Level
 from runyard.app.doctor.visit import Visit
+from runyard.app.naming import some_sorted
 from runyard.host.browsers import PATH_VARIABLE, USUAL_NAME
 from runyard.host.standing.roll import Enrolled
 from runyard.host.upkeep.litter import DIRLOCK_STALE_S, Guard, dirlock_in
@@ -37,7 +38,7 @@ def _shared(cache: Path, runners: list[Enrolled]) -> Finding:
     return Finding(
         Level.WARNING if is_used else Level.OK,
         "browsers-shared",
-        f"{some(runner.name for runner in runners)} {'share' if is_used else 'would share'} {cache}",
+        f"{some_sorted(runner.name for runner in runners)} {'share' if is_used else 'would share'} {cache}",
         f"Give each its own in its .env, as {PATH_VARIABLE}={runners[0].folder}/_browsers, and restart it",
     )
 
@@ -46,7 +47,8 @@ def named_by(visit: Visit, repo: str, files: Mapping[str, bytes]) -> Iterator[Fi
     names = [Path(name).name for name, content in files.items() if USUAL_NAME.encode() in content]
     if names and visit.here.host.spec.slots > 1 and not visit.here.host.launcher:
         says = (
-            f"{repo} {some(names)}: a job that names Playwright's usual cache shares it with other such jobs"
+            f"{repo} {some_sorted(names)}: a job that names Playwright's usual cache "
+            "shares it with other such jobs"
         )
         fix = "Drop that caching for self-hosted jobs, and always run `playwright install`: runyard keeps it"
         yield Finding(Level.WARNING, "browsers-named", says, fix, check="browsers")

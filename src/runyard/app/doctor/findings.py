@@ -3,9 +3,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from runyard.app.naming import some_sorted
 from runyard.insight.wording import Explanation
-
-MOST_NAMED = 5
 
 
 class Level(StrEnum):
@@ -40,10 +39,6 @@ def together(found: Iterable[tuple[str, Finding]]) -> list[Finding]:
     alike: defaultdict[Finding, list[str]] = defaultdict(list)
     for name, finding in found:
         alike[finding].append(name)
-    return [replace(finding, says=f"{some(names)}: {finding.says}") for finding, names in alike.items()]
-
-
-def some(names: Iterable[str]) -> str:
-    listed = sorted(set(names))
-    others = len(listed) - MOST_NAMED
-    return ", ".join(listed[:MOST_NAMED]) + (f" and {others} more" if others > 0 else "")
+    return [
+        replace(finding, says=f"{some_sorted(names)}: {finding.says}") for finding, names in alike.items()
+    ]

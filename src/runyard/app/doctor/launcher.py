@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from runyard.app.doctor.findings import Finding, Level, explained, some
+from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit
+from runyard.app.naming import some_sorted
 from runyard.config.extras import how_to_get
 from runyard.config.settings import ContainerSettings, PodSettings
 from runyard.host.containers.platform import Platform, Trouble
@@ -13,7 +14,7 @@ from runyard.insight.wording import explain_problem
 def launcher(visit: Visit) -> Iterator[Finding]:
     if not (settings := visit.here.host.launcher):
         return
-    images = some([settings.images.default, *(image.name for image in settings.images.others)])
+    images = some_sorted([settings.images.default, *(image.name for image in settings.images.others)])
     says = f"Single-use runners run in {images}, where nothing is looked for"
     yield Finding(Level.UNKNOWN, "in-image", says, "Run a job in each image", check="tools")
     if visit.state:  # its agent has looked, with its own rights, and `fleet` tells what it found

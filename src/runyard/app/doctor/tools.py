@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 
 from runyard.app.doctor.browsers import named_by
-from runyard.app.doctor.findings import Finding, Level, explained, some
+from runyard.app.doctor.findings import Finding, Level, explained
 from runyard.app.doctor.visit import Visit
+from runyard.app.naming import some_sorted
 from runyard.app.service.checks import USUAL_TOOLS
 from runyard.config import state_files
 from runyard.core.jobs import owner_of
@@ -60,14 +61,14 @@ def usual(visit: Visit) -> Iterator[Finding]:
 
 async def for_workflows(visit: Visit, github: GitHub | None) -> AsyncIterator[Finding]:
     if not github:
-        says = f"The workflows cannot be read from here, so only {some(USUAL_TOOLS)} were looked for"
+        says = f"The workflows cannot be read from here, so only {some_sorted(USUAL_TOOLS)} were looked for"
         yield Finding(Level.UNKNOWN, "workflows-unread", says, "Run this with a working GitHub credential")
         return
     repos = sorted(await configured_repos(github, visit.policy))
     unread = defaultdict[Problem, list[str]](list)
     workflows = await _read(github, repos[:MOST_REPOS], unread)
     for problem, names in unread.items():
-        yield explained(Level.UNKNOWN, f"The workflows of {some(names)}", explain_problem(problem))
+        yield explained(Level.UNKNOWN, f"The workflows of {some_sorted(names)}", explain_problem(problem))
     if len(repos) > MOST_REPOS:
         says = f"Only the first {MOST_REPOS} of {len(repos)} repositories were read"
         yield Finding(Level.UNKNOWN, "workflows-unread", says, "Run this with a config that names the others")
@@ -103,7 +104,9 @@ def _compare(visit: Visit, workflows: dict[str, dict[str, bytes]]) -> list[Findi
             if (shell.scope or repo not in standing) and _serves(visit, shell, repo, need.labels):
                 places[need.tool].append(f"{repo} {Path(need.file).name}:{need.line}")
         found |= set(filter(shell.has, places))
-        findings += [shell.lacks(Level.FAULT, t, some(at)) for t, at in places.items() if not shell.has(t)]
+        findings += [
+            shell.lacks(Level.FAULT, t, some_sorted(at)) for t, at in places.items() if not shell.has(t)
+        ]
     says = (
         f"Jobs find {', '.join(sorted(found))}"
         if found

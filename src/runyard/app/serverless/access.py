@@ -15,7 +15,6 @@ from runyard.aws.account import Account, AwsError
 from runyard.config.settings import Settings
 from runyard.core.history import Entry
 from runyard.core.journal import Unwritable
-from runyard.host.layout import make_folder
 from runyard.insight.alerts.life import Stage
 from runyard.store.database import FILE_NAME, Database, StoreError
 from runyard.store.history import History
@@ -67,8 +66,8 @@ async def open_stack(settings: Settings) -> AsyncIterator[StackAccess]:
 def _open(settings: Settings, stack: ExitStack) -> StackAccess:
     account, folder = lambda_account(settings), settings.state_dir
     with _explained():
+        state_dir.make(folder)
         with state_dir.writing_in(folder):
-            make_folder(folder, 0o711)
             if not (folder / FILE_NAME).exists():
                 (folder / _bookmark(account)).unlink(missing_ok=True)
         return StackAccess(settings, account, stack.enter_context(closing(Database.open(folder))))
