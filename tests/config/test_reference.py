@@ -13,4 +13,4 @@ def test_every_key_is_described_on_the_page():
 def test_a_row_gives_type_and_default_under_its_table():
     sections = {section.split("\n")[0]: section for section in reference_tables().split("## ")}
     assert "| `keep_days` | whole number, from 1 up to 36,500 | `90` |" in sections["`[store]`"]
-    assert "| `slots` | whole number | required |" in sections["`[host.lanes.NAME]`"]
+    assert "| `slots` | whole number, from 1 up to 10,000 | required |" in sections["`[host.lanes.NAME]`"]
