@@ -48,6 +48,7 @@ def test_launchd_keeps_the_service_alive_and_its_jobs_too(role, tmp_path):
     keys = plistlib.loads(text.encode())
     assert keys["ProgramArguments"] == ["/bin/x", AWKWARD]
     assert keys["AbandonProcessGroup"] is keys["KeepAlive"] is keys["RunAtLoad"] is True
+    assert keys["EnvironmentVariables"] == {"RUNYARD_LOG_FILE": keys["StandardErrorPath"]}
     assert keys["ProcessType"] == "Interactive"
     assert ("SoftResourceLimits" in keys) == (role is Role.AGENT)
     assert ("UserName" in keys) == (role is Role.CONTROLLER)

@@ -1,6 +1,7 @@
 """The log: one structured line for each decision, runner event and problem."""
 
 import logging
+import os
 import sys
 
 import structlog
@@ -17,6 +18,7 @@ from runyard.core.history import (
 )
 from runyard.core.reasons import Reason
 from runyard.core.standing import Verdict
+from runyard.insight import log_file
 from runyard.insight.wording import WORDING
 
 log = structlog.get_logger()
@@ -58,6 +60,8 @@ class _Stderr:
     def info(self, line: str) -> None:
         try:
             print(line, file=sys.stderr, flush=True)
+            if path := os.environ.get(log_file.VARIABLE):
+                log_file.roll_over_if_full(path)
         except (OSError, ValueError):
             return
 

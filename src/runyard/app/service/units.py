@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from runyard.app.sockets import OPEN_FILES
+from runyard.insight import log_file
 
 RESTART_AFTER_S = 5
 STOP_WITHIN_S = 60  # the controller removes its idle runners first
@@ -73,7 +74,7 @@ def launchd_plist(service: Service, environment: Mapping[str, str], log: Path) -
     keys = {
         "Label": service.name,
         "ProgramArguments": list(service.command),
-        "EnvironmentVariables": dict(environment),
+        "EnvironmentVariables": {**environment, log_file.VARIABLE: str(log)},
         "RunAtLoad": True,
         "KeepAlive": True,
         "ProcessType": "Interactive",  # any other, or none, has its CPU and I/O throttled
