@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import socket
 import ssl
 from contextlib import AsyncExitStack, suppress
@@ -6,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from runyard.app import memory
 from runyard.app.membership import uplink_for
 from runyard.app.tasks import in_background
 from runyard.core.hosts import Desired, HostReport, HostSpec, RunnerOrder
@@ -347,3 +349,24 @@ async def test_agents_that_wait_for_a_slow_store_do_not_give_way_to_the_next(cen
     store_answers.set()
     await first.connected()
     assert len(centre.hellos) == 1
+
+
+async def test_failed_links_give_their_buffers_back_though_python_sees_no_cause_to_collect(
+    centre, monkeypatch
+):
+    def sessions():
+        return sum(type(each) is ssl.SSLObject for each in gc.get_objects())
+
+    monkeypatch.setattr(memory, "COLLECT_EVERY_S", 0.05)
+    monkeypatch.setattr(uplink, "LAST_RETRY_S", 0.01)
+    agent = await (await centre.start()).agent().connected()
+    gc.collect()
+    before = sessions()
+    gc.disable()
+    centre.stack.callback(gc.enable)
+    for times in range(2, 7):
+        centre.hub.dismiss("studio", None)
+        await agent.connected(times)
+    assert sessions() >= before + 5
+    async with in_background(memory.keep_collecting()):
+        await eventually(lambda: sessions() <= before, "the failed links to be freed")

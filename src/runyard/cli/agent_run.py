@@ -7,7 +7,7 @@ import uvloop
 
 from runyard.app.agent import run_agent
 from runyard.app.errors import CannotStart
-from runyard.app.memory import share_one_heap
+from runyard.app.memory import keep_collecting, prepare_heap
 from runyard.app.reload import ConfigWatch
 from runyard.app.tasks import Interrupts, in_background
 from runyard.cli.terminal import Failure
@@ -30,7 +30,7 @@ def run_agent_command(config: Path | None, join: str | None, as_json: bool) -> N
     except BadInvitation as error:
         raise Failure(str(error), 2) from None
     start_log(as_json)
-    share_one_heap()
+    prepare_heap()
     settings = _load(config)
     watch = ConfigWatch(config, partial(_reload, config, settings), settings)
     try:
@@ -56,7 +56,10 @@ def _reload(config: Path | None, first: Settings) -> Settings:
 
 async def _run(settings: Settings, invitation: Invitation | None, watch: ConfigWatch) -> None:
     interrupts = Interrupts()
-    async with run_agent(settings, invitation) as host, in_background(watch.run(host.apply)):
+    async with (
+        run_agent(settings, invitation) as host,
+        in_background(watch.run(host.apply), keep_collecting()),
+    ):
         log.info(
             "started",
             host=host.invitation.host,

@@ -9,7 +9,7 @@ import uvloop
 
 from runyard.app.daemon import Daemon, run_daemon
 from runyard.app.errors import CannotStart
-from runyard.app.memory import share_one_heap
+from runyard.app.memory import keep_collecting, prepare_heap
 from runyard.app.naming import some
 from runyard.app.reload import ConfigWatch
 from runyard.app.settings_edit import apply_audited
@@ -29,7 +29,7 @@ def run_up(config: Path | None, repos: Sequence[str], as_json: bool) -> None:
     load = partial(_load, config, repos)
     settings = load()
     start_log(as_json)
-    share_one_heap()
+    prepare_heap()
     try:
         uvloop.run(_up(settings, ConfigWatch(config, load, settings), as_json))
     except CannotStart as error:
@@ -51,6 +51,7 @@ async def _up(settings: Settings, watch: ConfigWatch, as_json: bool) -> None:
         interrupts = Interrupts()
         await stack.enter_async_context(serve(daemon))
         await stack.enter_async_context(in_background(watch.run(partial(apply_audited, daemon))))
+        await stack.enter_async_context(in_background(keep_collecting()))
         if not as_json:
             say(*_welcome(daemon))
         log.info("started", api=daemon.url, runs_on=_runs_on(settings), state_dir=str(settings.state_dir))
