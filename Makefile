@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
+# Tests and benchmarks start many processes, which must start from bytecode as an installed runyard does.
+unexport PYTHONDONTWRITEBYTECODE
+
 LONG := tests/system/test_pool_lambda.py tests/system/test_pool_overflow.py tests/system/test_failover.py \
 	tests/host/launchers tests/web/test_schema.py
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-long lint format bench docs constraints
 
 demo: $(READY)
 	$(BIN)/runyard demo --once
 
-# Most tests wait on real processes, so four workers suit two cores. Those processes start faster from bytecode.
+# Most tests wait on real processes, so four workers suit two cores.
 test: lint
 	$(PYTEST) -n 4 $(addprefix --ignore=,$(LONG))
 

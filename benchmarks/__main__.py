@@ -3,6 +3,7 @@ import importlib
 import os
 import pkgutil
 import platform
+import subprocess
 import sys
 import time
 import traceback
@@ -31,8 +32,11 @@ def main() -> None:
         chosen = {name: _find(name, modules) for name in options.names or modules}
     except LookupError as error:
         parser.error(str(error))
-    print(_machine(), flush=True)
-    if failed := [name for name, benchmark in chosen.items() if not _run(name, benchmark, options.traces)]:
+    if len(chosen) == 1:
+        sys.exit(0 if _run(*chosen.popitem(), options.traces) else 1)
+    # Each in a process of its own, or it would carry the heap of those before it, and count it in its peak.
+    alone = [sys.executable, "-m", "benchmarks", *([f"--traces={options.traces}"] if options.traces else [])]
+    if failed := [name for name in chosen if subprocess.call([*alone, name])]:
         sys.exit(f"Failed: {', '.join(failed)}")
 
 
@@ -48,7 +52,7 @@ def _find(name: str, modules: list[str]) -> Benchmark:
 
 
 def _run(name: str, benchmark: Benchmark, traces: Path | None) -> bool:
-    print(f"\n{name} (load average {os.getloadavg()[0]:.1f})", flush=True)
+    print(f"\n{name} ({_machine()}, load average {os.getloadavg()[0]:.1f})", flush=True)
     began = time.monotonic()
     try:
         figures = benchmark(traces)
