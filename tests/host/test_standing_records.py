@@ -1,6 +1,7 @@
 import json
 import os
 import pwd
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
@@ -157,3 +158,21 @@ def test_a_restart_touches_only_a_runner_that_is_idle_and_not_drained(yard, supe
     (home / ".env").write_text("COLOUR=teal\n")
     until(lambda: restart_if_idle(home) == "restarted", "the runner to be idle")
     yard.finish("r", yard.occupy("r", 'test "$COLOUR" = teal'))
+
+
+def test_giving_back_names_a_runner_that_was_drained_meanwhile_and_does_not_start(tmp_path, monkeypatch):
+    state_dir, folder = tmp_path / "state", registered(tmp_path / "r")
+    adopt(state_dir, folder)
+    runners, remove = [replace(each, dormant=False) for each in Roll(state_dir).read()], Roll.remove
+
+    def remove_after_a_drain(roll, *folders):
+        (folder / ".drain").write_text("drained\nrequested_at=12\nby=runyard\n")
+        remove(roll, *folders)
+
+    def refuse(_control):
+        raise HostError("its unit is masked")
+
+    monkeypatch.setattr(Roll, "remove", remove_after_a_drain)
+    monkeypatch.setattr("runyard.host.standing.control.Control.start_if_stopped", refuse)
+    assert disown(state_dir, runners) == {folder: "it was given back, but did not start: its unit is masked"}
+    assert standing_folders(state_dir) == []
